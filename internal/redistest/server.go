@@ -7,6 +7,7 @@
 package redistest
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -46,6 +47,7 @@ type Server struct {
 	dir   string
 	port  string
 	args  []string
+	tls   *tls.Config
 	proc  *child.Process
 	admin *redis.Client
 }
@@ -61,7 +63,7 @@ func Start(t TB, args ...string) *Server {
 
 // Client returns a new client with go-redis's defaults, closed at cleanup.
 func (s *Server) Client(t TB) *redis.Client {
-	c := redis.NewClient(&redis.Options{Addr: s.Addr})
+	c := redis.NewClient(&redis.Options{Addr: s.Addr, TLSConfig: s.tls})
 	t.Cleanup(func() { _ = c.Close() })
 	return c
 }
@@ -94,7 +96,7 @@ func (s *Server) Restart(extra ...string) {
 	cmd.Stdout, cmd.Stderr = log, log
 	s.proc, err = child.Start(cmd)
 	must(s.t, err)
-	s.admin = redis.NewClient(&redis.Options{Addr: s.Addr, MaxRetries: -1, DialerRetries: 1})
+	s.admin = redis.NewClient(&redis.Options{Addr: s.Addr, TLSConfig: s.tls, MaxRetries: -1, DialerRetries: 1})
 	await(s.t, "the server to listen", s.listening)
 }
 
@@ -149,10 +151,8 @@ func (s *Server) start(args []string, lead ...string) {
 
 // listening needs no command, so it also works behind TLS or a password.
 func (s *Server) listening() error {
-	select {
-	case <-s.proc.Done():
+	if !s.running() {
 		s.t.Fatalf("redistest: %s %q exited:\n%s", s.bin, s.args, s.Log())
-	default:
 	}
 	if _, err := os.Stat(s.path("pid")); err != nil {
 		return err
@@ -162,6 +162,15 @@ func (s *Server) listening() error {
 		return err
 	}
 	return conn.Close()
+}
+
+func (s *Server) running() bool {
+	select {
+	case <-s.proc.Done():
+		return false
+	default:
+		return true
+	}
 }
 
 func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
