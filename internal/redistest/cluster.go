@@ -152,8 +152,7 @@ func (c *Cluster) Settle() {
 
 // layoutSeenBy returns node's slot table in a form that can be compared.
 func (c *Cluster) layoutSeenBy(node *Server) ([]string, error) {
-	ctx := context.Background()
-	ranges, err := node.admin.ClusterSlots(ctx).Result()
+	ranges, err := node.slotRanges()
 	if err != nil {
 		return nil, err
 	}
@@ -164,7 +163,7 @@ func (c *Cluster) layoutSeenBy(node *Server) ([]string, error) {
 		}
 	}
 	slices.Sort(layout)
-	table, err := node.admin.ClusterNodes(ctx).Result()
+	table, err := node.admin.ClusterNodes(context.Background()).Result()
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +179,7 @@ func (c *Cluster) layoutSeenBy(node *Server) ([]string, error) {
 }
 
 func (c *Cluster) shardSeenBy(node *Server, slot int) ([]*Server, error) {
-	ranges, err := node.admin.ClusterSlots(context.Background()).Result()
+	ranges, err := node.slotRanges()
 	if err != nil {
 		return nil, err
 	}
@@ -195,6 +194,10 @@ func (c *Cluster) shardSeenBy(node *Server, slot int) ([]*Server, error) {
 		}
 	}
 	return shard, nil
+}
+
+func (s *Server) slotRanges() ([]redis.ClusterSlot, error) {
+	return s.admin.ClusterSlots(context.Background()).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 }
 
 func (c *Cluster) byID(id string) (*Server, error) {

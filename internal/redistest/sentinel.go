@@ -1,6 +1,7 @@
 package redistest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,17 +37,18 @@ func StartSentinel(t TB, replicas int) *Sentinel {
 	}
 	s.Sentinels = []*Server{newServer(t), newServer(t), newServer(t)}
 	for i, watcher := range s.Sentinels {
-		conf := fmt.Sprintf("sentinel myid %040d\n", i)
-		conf += fmt.Sprintf("sentinel monitor %s %s %s 2\n", MasterName, host, primary.port)
-		conf += fmt.Sprintf("sentinel down-after-milliseconds %s 1000\n", MasterName)
-		conf += fmt.Sprintf("sentinel failover-timeout %s 3000\n", MasterName)
+		var conf bytes.Buffer
+		fmt.Fprintf(&conf, "sentinel myid %040d\n", i)
+		fmt.Fprintf(&conf, "sentinel monitor %s %s %s 2\n", MasterName, host, primary.port)
+		fmt.Fprintf(&conf, "sentinel down-after-milliseconds %s 1000\n", MasterName)
+		fmt.Fprintf(&conf, "sentinel failover-timeout %s 3000\n", MasterName)
 		// Left to gossip, they would need seconds to find each other.
 		for j, peer := range s.Sentinels {
 			if j != i {
-				conf += fmt.Sprintf("sentinel known-sentinel %s %s %s %040d\n", MasterName, host, peer.port, j)
+				fmt.Fprintf(&conf, "sentinel known-sentinel %s %s %s %040d\n", MasterName, host, peer.port, j)
 			}
 		}
-		must(t, os.WriteFile(watcher.path("sentinel.conf"), []byte(conf), 0o600))
+		must(t, os.WriteFile(watcher.path("sentinel.conf"), conf.Bytes(), 0o600))
 		watcher.start(nil, watcher.path("sentinel.conf"), "--sentinel")
 	}
 	s.awaitReplicas()

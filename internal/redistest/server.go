@@ -140,7 +140,7 @@ func newServer(t TB) *Server {
 // where Sentinel wants its file.
 func (s *Server) start(args []string, lead ...string) {
 	s.t.Helper()
-	s.args = append(lead, "--bind", host, "--port", s.port, "--dir", s.dir, "--pidfile", s.path("pid"))
+	s.args = slices.Concat(lead, []string{"--bind", host, "--port", s.port, "--dir", s.dir, "--pidfile", s.path("pid")})
 	if len(lead) == 0 {
 		// A diskless sync waits seconds for more replicas to join.
 		s.args = append(s.args, "--save", "", "--repl-diskless-sync", "no")
