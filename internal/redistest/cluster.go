@@ -82,8 +82,8 @@ func (c *Cluster) Slot(key string) int {
 }
 
 // Owner waits until all running nodes name the same running primary for key,
-// and returns it. After Owner(key).Kill(), it therefore waits for the failover.
-// No node may be paused.
+// and returns it. Once the owner is killed or paused, it therefore waits for
+// the failover.
 func (c *Cluster) Owner(key string) *Server {
 	c.t.Helper()
 	return c.Shard(key)[0]

@@ -68,7 +68,7 @@ func (s *Sentinel) Client(t TB) *redis.Client {
 }
 
 // Primary waits until all Sentinels name the same running primary, and returns
-// it. After Primary().Kill(), it therefore waits for the failover.
+// it. Once the primary is killed or paused, it therefore waits for the failover.
 func (s *Sentinel) Primary() *Server {
 	s.t.Helper()
 	return s.awaitPrimary(nil)
@@ -91,8 +91,8 @@ func (s *Sentinel) Failover() *Server {
 	return s.awaitPrimary(old)
 }
 
-// Rejoin makes a former primary, running or killed, a replica of the present
-// one, and returns once all replicas are in step and could be promoted.
+// Rejoin makes a node, running or killed, a replica of the present
+// primary, and returns once all replicas are in step and could be promoted.
 func (s *Sentinel) Rejoin(node *Server) {
 	s.t.Helper()
 	primary := s.Primary()

@@ -50,6 +50,8 @@ type Server struct {
 	tls   *tls.Config
 	proc  *child.Process
 	admin *redis.Client
+
+	paused bool
 }
 
 // Start starts an empty server and returns once it accepts connections.
@@ -73,6 +75,7 @@ func (s *Server) Client(t TB) *redis.Client {
 func (s *Server) Kill() {
 	if s.proc != nil {
 		s.proc.Kill()
+		s.paused = false
 		_ = s.admin.Close()
 	}
 }
@@ -104,12 +107,14 @@ func (s *Server) Restart(extra ...string) {
 func (s *Server) Pause() {
 	s.t.Helper()
 	must(s.t, s.proc.Signal(syscall.SIGSTOP))
+	s.paused = true
 }
 
 // Resume undoes Pause.
 func (s *Server) Resume() {
 	s.t.Helper()
 	must(s.t, s.proc.Signal(syscall.SIGCONT))
+	s.paused = false
 }
 
 // Log returns what the server has logged since it last started.
@@ -164,12 +169,13 @@ func (s *Server) listening() error {
 	return conn.Close()
 }
 
+// running reports whether the server is neither killed nor paused.
 func (s *Server) running() bool {
 	select {
 	case <-s.proc.Done():
 		return false
 	default:
-		return true
+		return !s.paused
 	}
 }
 
