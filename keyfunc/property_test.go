@@ -121,8 +121,9 @@ func checkTemplate(t *testing.T, text, value string) {
 		return
 	}
 	tags := strings.Count(text, "{{")
+	prefix, _, _ := strings.Cut(text, "{")
 	if strings.Count(key, "{") != tags || strings.Count(key, "}") != tags || strings.Count(key, ":") > strings.Count(text, ":") ||
-		!strings.HasPrefix(key, text[:strings.Index(text, "{")]) || !strings.HasSuffix(key, text[strings.LastIndex(text, "}")+1:]) {
+		!strings.HasPrefix(key, prefix) || !strings.HasSuffix(key, text[strings.LastIndex(text, "}")+1:]) {
 		t.Fatalf("%q with %q gives %q", text, value, key)
 	}
 }
