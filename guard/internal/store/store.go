@@ -1,0 +1,135 @@
+// Package store keeps tickets in Redis. It turns Ops into calls of the lock
+// script, and replies and pushes back into Ops. Only the Lua reads a stored value.
+package store
+
+import (
+	"crypto/rand"
+	_ "embed" // the scripts
+	"encoding/hex"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/latchkey/latchkey/guard/internal/proto"
+	"github.com/latchkey/latchkey/guard/internal/transport"
+)
+
+var (
+	//go:embed format.lua
+	formatLua string
+	//go:embed lock.lua
+	lockLua string
+	//go:embed queue.lua
+	queueLua string
+	//go:embed verbs.lua
+	verbsLua string
+	//go:embed commit.lua
+	commitLua string
+)
+
+// Reserved starts the name of every key and channel of Latchkey's own.
+const Reserved = "latchkey:"
+
+// Counter names the fence counter. A cluster has one for each slot, with a suffix.
+const Counter = Reserved + "fence"
+
+// Config describes a Locker to its store.
+type Config struct {
+	transport.Policy
+	Prefix string // of counters and channels; keys arrive with it
+}
+
+// A Store keeps each lock on one server: the only one, or its slot's.
+type Store struct {
+	net      *transport.Network
+	client   redis.UniversalClient
+	sink     proto.Sink
+	channels string // the prefix of every inbox
+	identity string // "inbox pid host"
+	counter  string
+
+	mu       sync.Mutex
+	counters []int32 // by slot: the suffix that hashes there, or 0
+	tried    int32
+
+	commands atomic.Pointer[commands]
+}
+
+// New returns a Store that reports to sink. It does no I/O.
+func New(client redis.UniversalClient, cfg Config, sink proto.Sink) *Store {
+	return newStore(client, cfg, newInbox(), sink)
+}
+
+func newInbox() string {
+	var id [8]byte
+	_, _ = rand.Read(id[:]) // never fails
+	return hex.EncodeToString(id[:])
+}
+
+func newStore(client redis.UniversalClient, cfg Config, inbox string, sink proto.Sink) *Store {
+	s := &Store{
+		client: client, sink: sink, channels: cfg.Prefix + Reserved, counter: cfg.Prefix + Counter,
+		identity: inbox + " " + strconv.Itoa(os.Getpid()) + " " + hostname(),
+	}
+	s.net = transport.New(client, transport.Config{
+		Policy: cfg.Policy, Script: formatLua + lockLua + queueLua + verbsLua, Channel: s.channels + inbox,
+		Batch: s.batch, Message: s.message, Listening: sink.Listening,
+	})
+	return s
+}
+
+// hostname fits the host's name to its field: printable ASCII, 64 bytes at most.
+func hostname() string {
+	name, _ := os.Hostname()
+	name = strings.Map(func(r rune) rune {
+		if r <= ' ' || r > '~' {
+			return '_'
+		}
+		return r
+	}, name)
+	return name[:min(len(name), 64)]
+}
+
+// Submit sends ops, and later passes their replies to the sink. It does not block.
+func (s *Store) Submit(ops []proto.Op) { s.net.Submit(ops) }
+
+// Close finishes what has been submitted, and waits for every goroutine.
+func (s *Store) Close() { s.net.Close() }
+
+// counterFor returns the fence counter that a script may use with key. It is
+// found by trial and not by a hash tag, because the prefix may have its own.
+func (s *Store) counterFor(key string) string {
+	if !s.net.IsCluster() {
+		return s.counter
+	}
+	name := func(suffix int32) string { return s.counter + ":" + strconv.Itoa(int(suffix)) }
+	slot := transport.Slot(key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.counters == nil {
+		s.counters = make([]int32, transport.Slots)
+	}
+	for s.counters[slot] == 0 {
+		s.tried++
+		if found := &s.counters[transport.Slot(name(s.tried))]; *found == 0 {
+			*found = s.tried
+		}
+	}
+	return name(s.counters[slot])
+}
+
+// message reads "<kind><token><note> <key>", and ignores anything else.
+func (s *Store) message(payload string) {
+	var p proto.Push
+	head, key, ok := strings.Cut(payload, " ")
+	if !ok || len(head) <= len(p.Token) {
+		return
+	}
+	p.Kind, p.Key = proto.PushKind(head[0]), key
+	p.Note = head[1+copy(p.Token[:], head[1:]):]
+	s.sink.Push(p)
+}

@@ -1,0 +1,249 @@
+// Package transport carries script calls to Redis: it batches them, routes
+// them in a cluster, waits for replicas, watches for servers that may forget,
+// and listens for pushes.
+package transport
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/latchkey/latchkey/guard/internal/proto"
+)
+
+// Policy is what a Locker demands of its servers.
+type Policy struct {
+	Replicas      int // negative for every healthy one
+	AllowEviction bool
+	TTL           time.Duration // the default lease
+	Logger        func() *slog.Logger
+	// Quiet marks a context so that the client's own tracing skips it.
+	Quiet func(context.Context) context.Context
+}
+
+// Config connects a Network to the layer above.
+type Config struct {
+	Policy
+	Script    string
+	Channel   string
+	Batch     func(*Node, []proto.Op) // sends Ops; the Node is nil if it is not known yet
+	Message   func(payload string)
+	Listening func(bool)
+}
+
+type clusterClient interface {
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
+	ReloadState(ctx context.Context)
+	Options() *redis.ClusterOptions
+}
+
+// IsCluster reports whether client is, or embeds, a cluster client.
+func IsCluster(client redis.UniversalClient) bool {
+	_, ok := client.(clusterClient)
+	return ok
+}
+
+// A Network is the servers behind one client.
+type Network struct {
+	Config
+	ctx     context.Context // for requests
+	open    context.Context // ends at Close
+	close   context.CancelFunc
+	group   sync.WaitGroup
+	longest atomic.Int64 // lease
+
+	warnInfo, warnPush sync.Once
+
+	only     *Node // unless it is a cluster
+	cluster  clusterClient
+	slots    []atomic.Pointer[Node]
+	unrouted *Batcher // finding a slot's node may block
+
+	mu    sync.Mutex
+	nodes map[string]*Node
+	owned []*redis.Client
+
+	listenMu  sync.Mutex
+	listeners int
+}
+
+// New returns a Network. It does no I/O.
+func New(client redis.UniversalClient, cfg Config) *Network {
+	w := &Network{Config: cfg, ctx: cfg.Quiet(context.Background()), nodes: map[string]*Node{}}
+	w.open, w.close = context.WithCancel(w.ctx)
+	w.SawLease(cfg.TTL)
+	if w.cluster, _ = client.(clusterClient); w.cluster == nil {
+		w.only = w.node("", client)
+	} else {
+		w.slots = make([]atomic.Pointer[Node], Slots)
+		w.unrouted = NewBatcher(&w.group, func(ops []proto.Op) { cfg.Batch(nil, ops) })
+	}
+	return w
+}
+
+// IsCluster reports whether keys must share a slot to share a command.
+func (w *Network) IsCluster() bool { return w.cluster != nil }
+
+// SawLease records a lease's length: a restart is waited out for the longest.
+func (w *Network) SawLease(ttl time.Duration) {
+	for old := w.longest.Load(); int64(ttl) > old && !w.longest.CompareAndSwap(old, int64(ttl)); {
+		old = w.longest.Load()
+	}
+}
+
+// Submit queues each Op for its key's node. It does not block.
+func (w *Network) Submit(ops []proto.Op) {
+	if w.only != nil {
+		w.only.Submit(ops...)
+		return
+	}
+	for i := range ops {
+		batcher := w.unrouted
+		if n := w.slots[Slot(ops[i].Key)].Load(); n != nil {
+			batcher = n.Batcher
+		}
+		batcher.Submit(ops[i : i+1]...)
+	}
+}
+
+// node returns the Node at addr. With no client it makes one of its own: a
+// node that is importing its first slot is not in the cluster client's map.
+func (w *Network) node(addr string, client redis.UniversalClient) *Node {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n := w.nodes[addr]
+	if n == nil {
+		n = &Node{net: w}
+		n.Batcher = NewBatcher(&w.group, func(ops []proto.Op) { w.Batch(n, ops) })
+		w.nodes[addr] = n
+		if client == nil {
+			o := w.cluster.Options()
+			own := o.NewClient(&redis.Options{
+				Addr: addr, Dialer: o.Dialer, OnConnect: o.OnConnect, TLSConfig: o.TLSConfig, Protocol: o.Protocol,
+				Username: o.Username, Password: o.Password, CredentialsProvider: o.CredentialsProvider,
+				CredentialsProviderContext: o.CredentialsProviderContext, StreamingCredentialsProvider: o.StreamingCredentialsProvider,
+			})
+			client, w.owned = own, append(w.owned, own)
+		}
+	}
+	if client != nil {
+		n.client.Store(&client)
+	}
+	return n
+}
+
+// Resolve returns the Node that is believed to have key.
+func (w *Network) Resolve(key string) (*Node, error) {
+	if w.only != nil {
+		return w.only, nil
+	}
+	slot := &w.slots[Slot(key)]
+	if n := slot.Load(); n != nil {
+		return n, nil
+	}
+	client, err := w.cluster.MasterForKey(w.ctx, key)
+	if err != nil {
+		err, _ = Explain(err)
+		return nil, err
+	}
+	n := w.node(client.Options().Addr, client)
+	slot.Store(n)
+	return n, nil
+}
+
+// Redirect learns from an error that from gave for key. It returns the Node to
+// try instead, if any, and whether that must be told ASKING first.
+func (w *Network) Redirect(from *Node, key string, err error) (to *Node, asking bool) {
+	if w.cluster == nil || err == nil {
+		return nil, false
+	}
+	if addr, ok := redis.IsAskError(err); ok {
+		return w.node(addr, nil), true
+	}
+	slot := &w.slots[Slot(key)]
+	addr, moved := redis.IsMovedError(err)
+	if !moved && fromServer(err) && !redis.IsClusterDownError(err) && !redis.IsReadOnlyError(err) {
+		return nil, false
+	}
+	w.cluster.ReloadState(w.ctx)
+	stale := from.Client()
+	slot.Store(nil)
+	switch n, _ := w.Resolve(key); {
+	case moved:
+		to = w.node(addr, nil)
+		slot.Store(to)
+	case errors.Is(err, redis.ErrClosed) && n != nil && n.Client() != stale:
+		to = n // the cluster client has replaced its client for that node
+	default:
+		slot.Store(nil) // ask again when the map has been reloaded
+	}
+	return to, false
+}
+
+// Run sends calls to n, and follows a cluster's redirections.
+func (w *Network) Run(n *Node, calls []*Call) { w.run(n, calls, 3) }
+
+func (w *Network) run(n *Node, calls []*Call, hops int) {
+	n.run(calls)
+	if w.cluster == nil {
+		return
+	}
+	redirected := map[*Node][]*Call{}
+	for _, c := range calls {
+		if to, asking := w.Redirect(n, c.Key, c.raw); to != nil {
+			c.asking, c.Err, c.Rejected = asking, ErrMoving, true
+			redirected[to] = append(redirected[to], c)
+		}
+	}
+	for to, calls := range redirected {
+		if hops > 0 {
+			w.run(to, calls, hops-1)
+		}
+	}
+}
+
+// ErrMoving is the error of a request that was redirected too often.
+var ErrMoving = errors.New("the key's slot is being moved")
+
+// Check reports whether every primary can grant locks now.
+func (w *Network) Check() error {
+	if w.only != nil {
+		return w.only.Check()
+	}
+	return w.cluster.ForEachMaster(w.ctx, func(_ context.Context, c *redis.Client) error {
+		return w.node(c.Options().Addr, c).Check()
+	})
+}
+
+func (w *Network) countListener(delta int) {
+	w.listenMu.Lock()
+	defer w.listenMu.Unlock()
+	// In a cluster a message reaches every node, so any one listener hears it.
+	w.listeners += delta
+	w.Listening(w.listeners > 0)
+}
+
+// Close finishes what is queued, and waits for every goroutine.
+func (w *Network) Close() {
+	w.close()
+	if w.unrouted != nil {
+		w.unrouted.Close()
+	}
+	w.mu.Lock()
+	for _, n := range w.nodes {
+		n.Close()
+	}
+	w.mu.Unlock()
+	w.group.Wait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, c := range w.owned {
+		_ = c.Close()
+	}
+}

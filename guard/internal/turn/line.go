@@ -1,0 +1,225 @@
+package turn
+
+import (
+	"slices"
+	"time"
+
+	"github.com/latchkey/latchkey/guard/internal/proto"
+)
+
+const (
+	turnTime   = 20 * time.Millisecond // after which no further caller starts under a ticket
+	maxBlock   = 256                   // callers in one turn
+	maxPending = 64                    // places that a semaphore's line asks for at once
+)
+
+// A line is one key's callers and tickets in this process.
+type line struct {
+	key     string
+	queue   list      // waiting, in arrival order
+	overdue []*Hold   // past their deadline, for a reason not yet known
+	tickets []*ticket // all that may be in Redis
+	pending []*ticket // those that wait, all of the first waiter's class
+
+	turn    *ticket // the ticket that the next waiter may follow under
+	newest  *ticket // the last to be served, while it holds
+	serving int     // tickets that hold
+	limit   int32   // theirs
+	stride  int     // how many fences the last turn would have needed, with room to grow
+
+	blocks   uint32 // how often the line has been seen blocked
+	ahead    int32  // callers in front of the pending ticket when it was stored
+	curious  bool   // a traced waiter does not know whom it waits for
+	metAt    time.Duration
+	failures int
+	err      error // the last failure, while Redis goes on failing
+	retryAt  time.Duration
+
+	// An uncontended lock is one allocation.
+	first ticket
+	room  [2]*ticket
+}
+
+func newLine(key string) *line {
+	l := &line{key: key, stride: 8}
+	l.tickets, l.pending = l.room[0:0:1], l.room[1:1:2]
+	return l
+}
+
+// join puts h at the back of l.
+func (t *Table) join(l *line, h *Hold) {
+	h.line, h.blocks = l, l.blocks
+	h.contended = l.heldAgainst(h) || l.blocked() != nil
+	h.ahead = int32(l.queue.len + l.serving)
+	if l.serving == 0 && h.contended {
+		h.ahead += l.ahead
+	}
+	l.queue.push(h)
+
+	if h.Trace != nil && l.newest != nil && l.heldAgainst(h) {
+		h.Trace.met = l.newest.members.front.Trace
+	} else if h.Trace != nil {
+		l.curious = true
+		if k := l.blocked(); k != nil {
+			t.refresh(k, k.sent+turnTime)
+		}
+	}
+	if h.Deadline <= t.now {
+		t.overdue(h)
+	} else {
+		t.timers.set(&h.timer, h.Deadline)
+	}
+}
+
+// advance serves whoever can be served, and keeps the right tickets pending
+// for those who cannot. Every event ends with it.
+func (t *Table) advance(l *line) {
+	for {
+		head := l.queue.front
+		if l.turn != nil && (head == nil || *head.Class != l.turn.class || t.now >= l.turn.turnEnd) {
+			l.turn = nil
+		}
+		// All pending tickets go if they are for a class that has left.
+		for len(l.pending) > l.queue.len || len(l.pending) > 0 && l.pending[0].class != *head.Class {
+			t.retire(l.pending[len(l.pending)-1])
+		}
+		if i := slices.IndexFunc(l.pending, func(k *ticket) bool { return k.granted && k.fresh(t.now) }); i >= 0 {
+			t.serve(l.pending[i])
+		} else if !t.judge(l) {
+			break
+		}
+	}
+
+	if l.queue.len == 0 {
+		l.failures, l.err, l.retryAt = 0, nil, 0
+		if len(l.tickets) == 0 && t.lines[l.key] == l {
+			delete(t.lines, l.key)
+		}
+		return
+	}
+	want := min(max(int(l.queue.front.Class.Limit), 1), maxPending, l.queue.len)
+	if l.turn == nil && len(l.pending) < want {
+		for want = l.queue.run(want); len(l.pending) < want; {
+			t.tend(l.newTicket())
+		}
+	}
+}
+
+// serve starts the first waiters under k, which has been granted.
+func (t *Table) serve(k *ticket) {
+	l := k.line
+	l.unpend(k)
+	k.phase, k.turnEnd = serving, t.now+turnTime
+	l.serving, l.limit, l.newest = l.serving+1, k.class.Limit, k
+	k.due = k.renewal()
+
+	n := 1
+	if k.class.Limit == 0 {
+		n = l.queue.run(l.queue.len)
+	} else if k.block > 1 {
+		k.seats = l.queue.run(k.block)
+	}
+	for range n {
+		t.seat(k)
+	}
+	t.tend(k)
+}
+
+// seat starts the first waiter under k.
+func (t *Table) seat(k *ticket) {
+	l, h := k.line, k.line.queue.front
+	l.queue.remove(h)
+	k.members.push(h)
+	k.live++
+	h.ticket, h.fence, h.seat = k, k.fence, int32(k.seated)
+	k.seated++
+	h.contended = h.contended || h.blocks != l.blocks
+	if h.contended && h.Trace != nil {
+		h.Trace.Prev = k.prev
+	}
+	if k.class.Limit == 1 {
+		h.fence += int64(h.seat)
+		l.blocks++
+		// Fences that are reserved and not used run ahead of the clock, so a
+		// block is never much larger than the turn before it.
+		l.stride = min(2*k.seated+6, maxBlock)
+		if l.turn = nil; k.seated < k.seats {
+			l.turn = k
+		}
+	}
+	// The server shows this ticket with another caller's fence or note. If
+	// this caller is slow, and so worth inspecting, put that right.
+	if k.members.len == 1 && (h.seat > 0 || k.note != h.Trace.read()) {
+		k.sole, k.due = false, min(k.due, t.now+turnTime)
+	}
+	t.change(h, Holding)
+}
+
+// pass hands on the place of h, a member of its ticket that has ended.
+func (t *Table) pass(h *Hold) {
+	k, l := h.ticket, h.line
+	k.members.remove(h)
+	k.prev = h.Trace.read()
+	if limit := h.limit.Load(); limit == 0 || int64(t.now) < limit {
+		k.live--
+	}
+	switch {
+	case k.members.len > 0:
+		if k.live == 0 {
+			t.lose(k, errMaxHold)
+		}
+	case l.turn == k && k.commits == 0 && k.keep == 0 && k.fresh(t.now):
+		k.renewErr = nil
+		k.due = k.renewal()
+		t.seat(k)
+		t.tend(k)
+	default:
+		t.retire(k)
+	}
+}
+
+// keepEarly stores the minimum hold of a Hold that re-entered, so that it
+// outlasts a crash as its parent's would.
+func (t *Table) keepEarly(h *Hold) {
+	if k := h.ticket; h.Class.MinHold > max(k.keep, k.class.MinHold) {
+		k.keep = h.Class.MinHold
+		t.refresh(k, t.now)
+	}
+}
+
+// meet tells those who arrived since the last time whom they wait for.
+func (t *Table) meet(l *line, note string) {
+	for h := l.queue.back; h != nil && h.arrived >= l.metAt; h = h.prev {
+		if tr := h.Trace; tr != nil && tr.met == nil && tr.Met == "" {
+			tr.Met = note
+		}
+	}
+	l.metAt = t.now
+}
+
+func (l *line) newTicket() *ticket {
+	k := &l.first
+	if k.line != nil {
+		k = new(ticket)
+	}
+	k.line, k.class, k.due, k.place = l, *l.queue.front.Class, l.retryAt, len(l.tickets)
+	k.timer.ticket = k
+	l.tickets, l.pending = append(l.tickets, k), append(l.pending, k)
+	return k
+}
+
+func (l *line) unpend(k *ticket) {
+	i := slices.Index(l.pending, k)
+	l.pending = slices.Delete(l.pending, i, i+1)
+}
+
+func (l *line) find(token proto.Token) *ticket {
+	for _, group := range [][]*ticket{l.pending, l.tickets} {
+		for _, k := range group {
+			if k.token == token {
+				return k
+			}
+		}
+	}
+	return nil
+}

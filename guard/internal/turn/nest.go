@@ -1,0 +1,131 @@
+package turn
+
+import (
+	"fmt"
+
+	"github.com/latchkey/latchkey/guard/internal/proto"
+)
+
+// A nest is the Holds that have re-entered from one Hold. They exclude each
+// other, but not their parent, and keep its place until the last has ended.
+type nest struct {
+	queue, running list
+	limit          int32  // of those running
+	over           bool   // the parent has left
+	prev           string // the note of the last to end
+}
+
+// nestedLimit is the limit that h has among its siblings. A semaphore's holder
+// has one place, so those that re-enter from it use that place one at a time.
+func nestedLimit(h *Hold) int32 {
+	if h.Parent.Class.Limit > 1 {
+		return 1
+	}
+	return h.Class.Limit
+}
+
+func (t *Table) enterNested(h, parent *Hold) {
+	h.Parent = parent
+	if parent.nest == nil {
+		parent.nest = new(nest)
+	}
+	n, outer, inner := parent.nest, parent.Class.Limit, h.Class.Limit
+	switch {
+	case outer > 1 && inner > 1 && outer != inner:
+		t.end(h, wrongLimit(inner, outer))
+	case n.running.len > 0 && n.limit > 1 && inner > 1 && n.limit != inner:
+		t.end(h, wrongLimit(inner, n.limit))
+	case outer != 1 && outer != inner:
+		t.end(h, fmt.Errorf("%w: the context holds it as %s, and this call asks for it as %s", proto.ErrUpgrade, kind(outer), kind(inner)))
+	case n.queue.len >= t.maxWaiters:
+		t.end(h, t.crowded())
+	default:
+		n.queue.push(h)
+		if t.admitNested(parent); h.State() != Waiting {
+			return
+		}
+		h.contended, h.ahead = true, int32(n.running.len+n.queue.len-1)
+		if h.Trace != nil {
+			h.Trace.met = n.running.front.Trace
+		}
+		if h.Deadline <= t.now {
+			t.Abandon(h)
+		} else {
+			t.timers.set(&h.timer, h.Deadline)
+		}
+	}
+}
+
+func kind(limit int32) string {
+	switch limit {
+	case 0:
+		return "shared"
+	case 1:
+		return "exclusive"
+	}
+	return fmt.Sprintf("one of %d", limit)
+}
+
+func wrongLimit(asked, held int32) error {
+	return fmt.Errorf("%w: WithLimit(%d), but the present holders use %d", proto.ErrInvalidOption, asked, held)
+}
+
+// admits reports whether a caller with this limit may join n holders of another.
+func admits(limit int32, n int, held int32) bool {
+	return n == 0 || limit == held && (limit == 0 || n < int(limit))
+}
+
+func (t *Table) admitNested(parent *Hold) {
+	n := parent.nest
+	for h := n.queue.front; h != nil && admits(nestedLimit(h), n.running.len, n.limit); h = n.queue.front {
+		n.queue.remove(h)
+		n.running.push(h)
+		n.limit = nestedLimit(h)
+		h.ticket, h.fence, h.seat = parent.ticket, parent.fence, parent.seat
+		if h.contended && h.Trace != nil {
+			h.Trace.Prev = n.prev
+		}
+		t.keepEarly(h)
+		t.change(h, Holding)
+	}
+}
+
+// vacate gives up the place of h, which has left, unless Holds that
+// re-entered from it still need it.
+func (t *Table) vacate(h *Hold) {
+	if h.nest != nil && h.nest.running.len > 0 {
+		h.nest.over = true
+		return
+	}
+	t.timers.set(&h.timer, Never)
+	parent := h.Parent
+	if parent == nil {
+		t.pass(h)
+		return
+	}
+	parent.nest.running.remove(h)
+	parent.nest.prev = h.Trace.read()
+	if t.admitNested(parent); parent.nest.over {
+		t.vacate(parent)
+	}
+}
+
+// loseHold tells h, and all that re-entered from it, that the lease is over.
+func (t *Table) loseHold(h *Hold, err error) {
+	t.timers.set(&h.timer, Never)
+	if h.State() == Holding {
+		h.err = err
+		t.change(h, Lost)
+	}
+	if h.nest == nil {
+		return
+	}
+	for n := h.nest; n.queue.front != nil; {
+		waiter := n.queue.front
+		n.queue.remove(waiter)
+		t.end(waiter, err)
+	}
+	for child := h.nest.running.front; child != nil; child = child.next {
+		t.loseHold(child, err)
+	}
+}
