@@ -1,11 +1,9 @@
 package middleware
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"net/http"
 
 	"github.com/latchkey/latchkey/guard"
@@ -86,7 +84,7 @@ func (l *lock) fail(w http.ResponseWriter, r, routed *http.Request, err error) {
 }
 
 func (l *lock) log(r *http.Request, err error) {
-	cmp.Or(l.Logger, slog.Default()).ErrorContext(r.Context(), "latchkey: locked request failed",
+	l.Locker.Logger().ErrorContext(r.Context(), "latchkey: locked request failed",
 		"template", l.name, "method", r.Method, "route", r.Pattern, "error", err)
 }
 

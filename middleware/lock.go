@@ -15,7 +15,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"slices"
 	"sync"
@@ -33,17 +32,14 @@ const (
 
 // Config holds the settings of the middleware. The zero value is ready to use.
 type Config struct {
-	// Locker takes the locks. If nil, it is the one given to [guard.SetDefault].
+	// Locker takes the locks, and its logger gets the middleware's errors.
+	// If nil, it is the one given to [guard.SetDefault].
 	Locker *guard.Locker
 
 	// OnError answers a request that was refused, or whose lease was lost before
 	// its response went out. It is not called for a client that has gone away.
 	// If nil, it is [WriteError].
 	OnError func(http.ResponseWriter, *http.Request, error)
-
-	// Logger gets a line for each fault of the program and each lost lease.
-	// If nil, it is [slog.Default].
-	Logger *slog.Logger
 
 	// RequestBuffer is how many bytes of the body are read before a request
 	// queues. Zero means 64 KiB. A negative value reads none, which suits a
