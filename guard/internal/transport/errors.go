@@ -21,6 +21,8 @@ var refusals = []struct {
 	{"READONLY ", "the client is connected to a replica", false},
 	{"TRYAGAIN ", "the key's slot is being migrated", false},
 	{"NOREPLICAS ", "the primary has fewer replicas than min-replicas-to-write", false},
+	{"UNBLOCKED ", "the primary has been demoted", false},
+	{"WAIT cannot be used", "the primary has been demoted", false},
 	{"LOADING ", "", false},
 	{"CLUSTERDOWN ", "", false},
 	{"MASTERDOWN ", "", false},

@@ -44,6 +44,7 @@ type Hold struct {
 
 	seat      int32
 	ahead     int32
+	counted   bool // ahead includes other Lockers' callers
 	contended bool
 	arrived   time.Duration
 

@@ -28,7 +28,7 @@ type line struct {
 	stride  int     // how many fences the last turn would have needed, with room to grow
 
 	blocks   uint32 // how often the line has been seen blocked
-	ahead    int32  // callers in front of the pending ticket when it was stored
+	ahead    int32  // other Lockers' callers in front of the pending ticket when it was stored
 	curious  bool   // a traced waiter does not know whom it waits for
 	metAt    time.Duration
 	failures int
@@ -49,10 +49,10 @@ func newLine(key string) *line {
 // join puts h at the back of l.
 func (t *Table) join(l *line, h *Hold) {
 	h.line, h.blocks = l, l.blocks
-	h.contended = l.heldAgainst(h) || l.blocked() != nil
-	h.ahead = int32(l.queue.len + l.serving)
-	if l.serving == 0 && h.contended {
-		h.ahead += l.ahead
+	k := l.blocked()
+	h.contended, h.ahead = k != nil || l.heldAgainst(h), int32(l.queue.len+l.serving)
+	if k != nil {
+		h.ahead, h.counted = h.ahead+l.ahead, true
 	}
 	l.queue.push(h)
 
@@ -60,7 +60,7 @@ func (t *Table) join(l *line, h *Hold) {
 		h.Trace.met = l.newest.members.front.Trace
 	} else if h.Trace != nil {
 		l.curious = true
-		if k := l.blocked(); k != nil {
+		if k != nil {
 			t.refresh(k, k.sent+turnTime)
 		}
 	}

@@ -95,10 +95,10 @@ func (t *Table) turnedAway(k *ticket, op *proto.Op) {
 	l := k.line
 	l.blocks++
 	if op.Verb == proto.Acquire && k.busy == nil {
-		// Those who came while the acquire was on its way did not know this.
-		l.ahead = max(op.Count, 1)
-		for h := l.queue.back; h != nil && !h.contended && h.blocks+1 == l.blocks; h = h.prev {
-			h.ahead += l.ahead
+		// Those who came before this reply did not know who else was there.
+		l.ahead = max(max(op.Count, 1)-int32(l.serving), 0)
+		for h := l.queue.back; h != nil && !h.counted; h = h.prev {
+			h.ahead, h.counted = h.ahead+l.ahead, true
 		}
 	}
 	k.busy, k.busyAt = errHeld, op.Sent
