@@ -36,6 +36,29 @@ func bind[L any](with func(context.Context, L, work) error, locks L) service {
 	return func(ctx context.Context, w work) error { return with(ctx, locks, w) }
 }
 
+// askingAgain restarts a wait after a second. A rueidislock waiter can miss its wake-up
+// whoever holds the key: a failed attempt races with the removal of the waiter's gate.
+func askingAgain(s service) service {
+	return func(ctx context.Context, w work) error {
+		for ctx.Err() == nil {
+			entered := false
+			attempt, cancel := context.WithCancel(ctx)
+			timer := time.AfterFunc(time.Second, cancel)
+			err := s(attempt, func(ctx context.Context) error {
+				if entered = timer.Stop(); !entered {
+					return context.Canceled
+				}
+				return w(ctx)
+			})
+			cancel()
+			if entered {
+				return err
+			}
+		}
+		return ctx.Err()
+	}
+}
+
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -64,7 +87,7 @@ func newFleet(t *testing.T, name string) fleet {
 		})
 		check(t, err)
 		t.Cleanup(locks.Close)
-		return bind(withRueidislock, locks)
+		return askingAgain(bind(withRueidislock, locks))
 	}
 	switch name {
 	case "redsync":

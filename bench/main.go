@@ -24,6 +24,8 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"time"
+
+	"github.com/redis/go-redis/v9/logging"
 )
 
 var (
@@ -37,6 +39,7 @@ var (
 func main() {
 	serveRelayIfAsked()
 	log.SetFlags(0)
+	logging.Disable() // go-redis reports every Sentinel that it meets
 	p := plan{rows: new(regexp.Regexp), contenders: new(regexp.Regexp), log: log.New(io.Discard, "", 0)}
 	flag.TextVar(p.rows, "rows", regexp.MustCompile("."), "run the rows whose name matches this `regexp`")
 	flag.TextVar(p.contenders, "contenders", regexp.MustCompile("."), "run the contenders whose name matches this `regexp`")
