@@ -198,14 +198,20 @@ func TestAHolderKeepsTheOtherLibraryOut(t *testing.T) {
 
 func TestALateReleaseLeavesTheOtherLibrarysLock(t *testing.T) {
 	eachDirection(t, func(t *testing.T, f fleet, late, next service) {
-		_, releaseLate := f.hold(t, late)
-		for _, server := range f.servers {
-			check(t, server.Del(t.Context(), f.keys...).Err()) // as if the lease had run out
+		stale, releaseLate := f.hold(t, late)
+		// As if the lease had run out. A quorum Locker that still has a majority puts its key back.
+		for slices.Max(f.values(t)) != "" {
+			for _, server := range f.servers {
+				check(t, server.Del(t.Context(), f.keys...).Err())
+			}
+			time.Sleep(50 * ms)
 		}
 		stored, release := f.hold(t, next)
 		_ = releaseLate() // some libraries report the loss and some do not
-		if now := f.values(t); !slices.Equal(now, stored) {
-			t.Errorf("the holder's value went from %q to %q", stored, now)
+		for i, now := range f.values(t) {
+			if now != stored[i] && stored[i] != stale[i] {
+				t.Errorf("the holder's value went from %q to %q", stored[i], now)
+			}
 		}
 		check(t, release())
 	})
