@@ -59,7 +59,7 @@ func ExampleDo() {
 }
 
 func ExampleDoAll() {
-	rdb, _, stop := start()
+	_, _, stop := start()
 	defer stop()
 	ctx := context.Background()
 
