@@ -114,6 +114,7 @@ func checkKey(key string) error {
 // traced is what a lease needs only when telemetry is on.
 type traced struct {
 	span  *tracing.Call
+	hold  context.Context // the caller's with the hold's span, if it has one
 	trace turn.Trace
 }
 
@@ -129,7 +130,7 @@ func (l *Lease) traceWait(err error) {
 	if g.Reentered(int(l.main)) {
 		wait.Outcome = tracing.Reentered
 	}
-	l.values.span = t.span.Grant(wait, l.Fence())
+	t.hold = t.span.Grant(wait, l.Fence())
 	if note := t.span.Note(); note != "" {
 		t.trace.SetNote(note)
 	}

@@ -174,7 +174,9 @@ func TestEveryHolderHasItsOwnUUID(t *testing.T) {
 	}
 	tokens := make(chan string, 20)
 	for range cap(tokens) {
-		go func() { _ = run(bg, l, "k", func(ctx context.Context) error { tokens <- leaseOf(ctx).Token(); return nil }) }()
+		go func() {
+			_ = run(bg, l, "k", func(ctx context.Context) error { tokens <- leaseOf(ctx).Token(); return nil })
+		}()
 	}
 	waiters(t, l, "k", 1)
 	ok(t, first.Release(bg))

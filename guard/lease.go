@@ -32,15 +32,14 @@ type leaseKey struct{}
 type leaseValues struct {
 	context.Context
 	lease *Lease
-	span  context.Context // the caller's with the hold's span, if it has one
 }
 
 func (c *leaseValues) Value(key any) any {
 	if key == (leaseKey{}) {
 		return c.lease
 	}
-	if c.span != nil {
-		return c.span.Value(key)
+	if t := c.lease.traced; t != nil && t.hold != nil {
+		return t.hold.Value(key)
 	}
 	return c.Context.Value(key)
 }
@@ -60,10 +59,10 @@ func (l *Lease) Key() string { return l.grip.Key(int(l.main))[len(l.locker.prefi
 func (l *Lease) Token() string {
 	token, seat := l.grip.Token(int(l.main))
 	if seat == 0 {
-		return string(token[:])
+		return token.String()
 	}
 	// Callers who share a ticket get tokens derived from the one in Redis.
-	return uuid.NewSHA1(uuid.MustParse(string(token[:])), []byte(strconv.Itoa(seat))).String()
+	return uuid.NewSHA1(token, []byte(strconv.Itoa(seat))).String()
 }
 
 // Fence returns a number below 2^53. For one key, each exclusive holder's is

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/latchkey/latchkey/guard/internal/proto"
@@ -33,8 +34,7 @@ type Request struct {
 // A caller waits for a key only while all that it holds sort before it, so
 // calls cannot deadlock. Keys that are free are taken many at a time.
 func (e *Engine) Acquire(ctx context.Context, g *Grip, req Request) (int, error) {
-	g.engine, g.wake = e, make(chan struct{}, 1)
-	g.holds = g.room[:0]
+	g.engine, g.holds = e, g.room[:0]
 	if err := g.refusal(ctx, req.Keys); err != nil {
 		return 0, err
 	}
@@ -147,9 +147,19 @@ func (g *Grip) newHold(key string, trace *turn.Trace) *turn.Hold {
 	return h
 }
 
+// A bell wakes a parked caller. It may still ring for its last user, so it only
+// ever means "look again".
+type bell chan struct{}
+
+var bells = sync.Pool{New: func() any { return new(make(bell, 1)) }}
+
 // await parks the caller until the state machine has finished with each Hold
 // from the given one on. When ctx ends it abandons those that still wait.
 func (g *Grip) await(ctx context.Context, from int) {
+	wake, _ := bells.Get().(*bell)
+	g.wake.Store(wake)
+	defer bells.Put(wake)
+	defer g.wake.Store(nil)
 	for _, h := range g.holds[from:] {
 		for s := h.State(); s == turn.Waiting || s == turn.Leaving; s = h.State() {
 			var done <-chan struct{}
@@ -157,11 +167,11 @@ func (g *Grip) await(ctx context.Context, from int) {
 				done = ctx.Done()
 			}
 			if done == nil {
-				<-g.wake
+				<-*wake
 				continue
 			}
 			select {
-			case <-g.wake:
+			case <-*wake:
 			case <-done:
 				g.engine.lock()
 				for _, h := range g.holds[from:] {

@@ -11,9 +11,8 @@ import (
 // A Context ends with its Grip. Most are never waited on, so it makes the
 // standard context that does the work only when one is needed.
 type Context struct {
-	grip   *Grip
-	parent context.Context
-	real   atomic.Pointer[cancellable]
+	grip *Grip
+	real atomic.Pointer[cancellable]
 }
 
 type cancellable struct {
@@ -23,8 +22,7 @@ type cancellable struct {
 
 // Bind gives g's contexts their parent. Call it before Acquire.
 func (g *Grip) Bind(parent context.Context) {
-	g.detached.grip, g.detached.parent = g, parent
-	g.joined.grip, g.joined.parent = g, parent
+	g.parent, g.detached.grip, g.joined.grip = parent, g, g
 }
 
 // Detached returns a context that ends only with g.
@@ -38,7 +36,7 @@ func (c *Context) isDetached() bool { return c == &c.grip.detached }
 func (c *Context) realize() *cancellable {
 	r := c.real.Load()
 	if r == nil {
-		parent := c.parent
+		parent := c.grip.parent
 		if c.isDetached() {
 			parent = context.WithoutCancel(parent)
 		}
@@ -74,7 +72,7 @@ func (c *Context) Deadline() (time.Time, bool) {
 	if c.isDetached() {
 		return time.Time{}, false
 	}
-	return c.parent.Deadline()
+	return c.grip.parent.Deadline()
 }
 
 // Done is part of context.Context.
@@ -82,7 +80,7 @@ func (c *Context) Done() <-chan struct{} { return c.realize().Done() }
 
 // Err is part of context.Context.
 func (c *Context) Err() error {
-	if c.grip.over() == nil && (c.isDetached() || c.parent.Err() == nil) {
+	if c.grip.over() == nil && (c.isDetached() || c.grip.parent.Err() == nil) {
 		return nil
 	}
 	return c.realize().Err()
@@ -94,5 +92,5 @@ func (c *Context) Value(key any) any {
 	if r := c.real.Load(); r != nil {
 		return r.Value(key)
 	}
-	return c.parent.Value(key)
+	return c.grip.parent.Value(key)
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	crand "crypto/rand"
 	"encoding/binary"
-	"encoding/hex"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -55,17 +54,10 @@ func tokens() func() proto.Token {
 	var seed [32]byte
 	_, _ = crand.Read(seed[:]) // never fails
 	random := rand.NewChaCha8(seed)
-	return func() (t proto.Token) {
-		var id [16]byte
+	return func() (id proto.Token) {
 		binary.BigEndian.PutUint64(id[:], random.Uint64()&^0xf000|0x4000)
 		binary.BigEndian.PutUint64(id[8:], random.Uint64()>>2|1<<63)
-		hex.Encode(t[:], id[:4])
-		hex.Encode(t[9:], id[4:6])
-		hex.Encode(t[14:], id[6:8])
-		hex.Encode(t[19:], id[8:10])
-		hex.Encode(t[24:], id[10:])
-		t[8], t[13], t[18], t[23] = '-', '-', '-', '-'
-		return t
+		return id
 	}
 }
 

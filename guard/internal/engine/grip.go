@@ -25,9 +25,10 @@ type Grip struct {
 	started atomic.Bool
 	ending  atomic.Pointer[ending]
 	engine  *Engine
-	wake    chan struct{}
-	holds   []*turn.Hold // in key order; fixed once started
+	wake    atomic.Pointer[bell] // while the caller is parked
+	holds   []*turn.Hold         // in key order; fixed once started
 
+	parent           context.Context
 	detached, joined Context
 
 	// One key needs no further allocation.
@@ -45,9 +46,11 @@ var released = new(ending)
 
 // Notify is how the state machine says that a Hold has changed.
 func (g *Grip) Notify(h *turn.Hold) {
-	select {
-	case g.wake <- struct{}{}:
-	default:
+	if wake := g.wake.Load(); wake != nil {
+		select {
+		case *wake <- struct{}{}:
+		default:
+		}
 	}
 	if h.State() == turn.Lost && g.started.Load() {
 		_ = g.Lost()

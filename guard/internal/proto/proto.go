@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/google/uuid"
 )
 
-// A Token names one ticket: a UUID as text. It is stored at most once, so a
-// late request can never be taken for a newer one.
-type Token [36]byte
+// A Token names one ticket. It is stored at most once, so a late request
+// can never be taken for a newer one.
+type Token = uuid.UUID
 
 // A Class is what the callers who share a ticket must have in common.
 type Class struct {
@@ -27,7 +29,7 @@ const (
 	Renew               // extend it, and learn whether it holds
 	Release             // remove it
 	Raise               // renew, and lift the server's counter above Fence
-	Tell                // send Note to the Locker whose inbox starts Token
+	Tell                // send a note to another Locker; Note is both, the inbox last
 )
 
 // Flags qualify a Verb.

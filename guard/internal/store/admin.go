@@ -2,9 +2,10 @@ package store
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/latchkey/latchkey/guard/internal/proto"
 	"github.com/latchkey/latchkey/guard/internal/transport"
@@ -27,9 +28,6 @@ type Row struct {
 
 func unavailable(err error) error { return fmt.Errorf("%w: %w", proto.ErrUnavailable, err) }
 
-// noToken stands where a call needs a ticket and has none.
-var noToken = strings.Repeat("0", len(proto.Token{}))
-
 // do runs a verb that is about a key and not a ticket.
 func (s *Store) do(name, key string) (any, error) {
 	n, err := s.net.Resolve(key)
@@ -37,7 +35,7 @@ func (s *Store) do(name, key string) (any, error) {
 		return nil, unavailable(err)
 	}
 	args := s.args(name, proto.Params{Verb: proto.Renew}, []*proto.Op{{Key: key}})
-	call := transport.Call{Key: key, Args: append(args, noToken), Ack: name == "v"}
+	call := transport.Call{Key: key, Args: append(args, uuid.Nil.String()), Ack: name == "v"}
 	if s.net.Run(n, []*transport.Call{&call}); call.Err != nil {
 		return nil, unavailable(call.Err)
 	}
@@ -55,7 +53,6 @@ func (s *Store) Ping() error {
 		Key:    s.counter + ":ping",
 	}}}
 	op := g.ops[0]
-	copy(op.Token[:], noToken)
 	n, err := s.net.Resolve(op.Key)
 	for _, op.Verb = range []proto.Verb{proto.Acquire, proto.Release} {
 		if err == nil {
@@ -106,8 +103,8 @@ func (s *Store) Revoke(key string) error {
 	default:
 	}
 	// Holders in this Locker know before Revoke returns.
-	for token := range slices.Chunk([]byte(field[string](row, 7)), len(noToken)) {
-		s.sink.Push(proto.Push{Kind: proto.PushRevoke, Key: key, Token: proto.Token(token)})
+	for token := range strings.FieldsSeq(field[string](row, 7)) {
+		s.message(string(proto.PushRevoke) + token + " " + key)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"encoding/hex"
 	"errors"
 	"slices"
 	"strconv"
@@ -16,6 +17,16 @@ type secret []byte
 
 func (s *secret) MarshalBinary() ([]byte, error) { return *s, nil }
 func (*secret) String() string                   { return "?" }
+
+const tokenLen = 36
+
+// appendToken is uuid's String without its allocation.
+func appendToken(text []byte, t proto.Token) []byte {
+	for _, part := range [...][]byte{t[:4], t[4:6], t[6:8], t[8:10]} {
+		text = append(hex.AppendEncode(text, part), '-')
+	}
+	return hex.AppendEncode(text, t[10:])
+}
 
 // A group is the Ops that go in one script call.
 type group struct {
@@ -134,10 +145,10 @@ func (s *Store) encode(g *group) {
 		s.net.SawLease(p.TTL)
 		g.Grants = p.Flags&proto.Granted == 0
 	}
-	tickets, text := make([]secret, len(g.ops)), make([]byte, 0, len(g.ops)*len(proto.Token{}))
+	tickets, text := make([]secret, len(g.ops)), make([]byte, 0, len(g.ops)*tokenLen)
 	for i, op := range g.ops {
 		start := len(text)
-		text = append(append(text, op.Token[:]...), op.Note...)
+		text = append(appendToken(text, op.Token), op.Note...)
 		if !short && p.Verb != proto.Acquire {
 			text = strconv.AppendInt(append(text, ' '), int64(op.Slot), 10)
 			text = strconv.AppendInt(append(text, ' '), op.Fence, 10)

@@ -233,7 +233,7 @@ func (c *commit) wrap(load bool, keys []string, command []any) []any {
 	}
 	args = append(args, len(c.claims), len(c.writes) > 1)
 	for _, claim := range c.claims {
-		ticket := secret(strconv.AppendInt(append(make([]byte, 0, 48), claim.Token[:]...), int64(claim.Slot), 10))
+		ticket := secret(strconv.AppendInt(appendToken(make([]byte, 0, 48), claim.Token), int64(claim.Slot), 10))
 		args = append(args, &ticket)
 	}
 	return append(args, command...)

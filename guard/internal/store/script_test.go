@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/latchkey/latchkey/guard/internal/proto"
@@ -47,7 +48,7 @@ func (d *driver) send(t *testing.T, op proto.Op, verb proto.Verb) proto.Op {
 
 func ticket(n int, limit int32) proto.Op {
 	op := proto.Op{Key: "k", Params: proto.Params{Class: proto.Class{TTL: time.Hour, Limit: limit}, Callers: 1, Block: 1}}
-	copy(op.Token[:], fmt.Sprintf("00000000-0000-4000-8000-%012d", n))
+	op.Token = uuid.MustParse(fmt.Sprintf("00000000-0000-4000-8000-%012d", n))
 	return op
 }
 
@@ -111,7 +112,7 @@ func (d *driver) compare(t *testing.T, queue []proto.Op) {
 	held := holders(queue)
 	slices.SortFunc(rows[:held], func(a, b Row) int { return strings.Compare(a.token, b.token) })
 	for i, op := range queue {
-		if r := rows[i]; r.token != string(op.Token[:]) || (r.State == 'h') != (i < held) || r.Fence != op.Fence || r.Note != op.Note || r.Limit != int(op.Limit) {
+		if r := rows[i]; r.token != op.Token.String() || (r.State == 'h') != (i < held) || r.Fence != op.Fence || r.Note != op.Note || r.Limit != int(op.Limit) {
 			t.Fatalf("row %d is %+v, want %+v", i, r, op)
 		}
 	}

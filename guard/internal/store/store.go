@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/latchkey/latchkey/guard/internal/proto"
@@ -124,12 +125,11 @@ func (s *Store) counterFor(key string) string {
 
 // message reads "<kind><token><note> <key>", and ignores anything else.
 func (s *Store) message(payload string) {
-	var p proto.Push
 	head, key, ok := strings.Cut(payload, " ")
-	if !ok || len(head) <= len(p.Token) {
+	if !ok || len(head) <= tokenLen {
 		return
 	}
-	p.Kind, p.Key = proto.PushKind(head[0]), key
-	p.Note = head[1+copy(p.Token[:], head[1:]):]
-	s.sink.Push(p)
+	if token, err := uuid.Parse(head[1 : 1+tokenLen]); err == nil {
+		s.sink.Push(proto.Push{Kind: proto.PushKind(head[0]), Token: token, Key: key, Note: head[1+tokenLen:]})
+	}
 }

@@ -178,7 +178,7 @@ local function revoke()
   due = 0
   sweep()
   promote('')
-  return table.concat(tokens)
+  return table.concat(tokens, ' ')
 end
 
 -- inspect writes nothing, and has a reply of its own: a row for each party.
@@ -229,8 +229,8 @@ for _, i in ipairs(rest) do
 
   local status, at, given, count, wake, holder
   if verb == 't' then
-    -- The token's place holds the inbox that asked for this note.
-    redis.pcall('PUBLISH', channel .. sub(token, 1, 16), 't' .. token .. note .. ' ' .. KEYS[i])
+    -- The note ends with the inbox that asked for it.
+    redis.pcall('PUBLISH', channel .. sub(note, -16), 't' .. token .. sub(note, 1, -17) .. ' ' .. KEYS[i])
     status = DONE
   elseif verb == 'A' or verb == 'a' or verb == 'v' then
     if kind == 'type' then

@@ -134,6 +134,9 @@ func (b *Batcher) work() {
 		}
 		if len(batch) == 0 {
 			b.active--
+			if cap(batch) > 2*maxBatch || cap(b.queue) > 2*maxBatch {
+				batch, b.queue = nil, nil // a burst is over
+			}
 			if b.closed || b.parked >= b.width() {
 				b.mu.Unlock()
 				return

@@ -44,11 +44,11 @@ type Hold struct {
 
 	seat      int32
 	ahead     int32
+	timer     timer
 	counted   bool // ahead includes other Lockers' callers
 	contended bool
 	arrived   time.Duration
 
-	timer      timer
 	prev, next *Hold
 	line       *line
 	ticket     *ticket

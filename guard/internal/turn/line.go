@@ -23,17 +23,17 @@ type line struct {
 
 	turn    *ticket // the ticket that the next waiter may follow under
 	newest  *ticket // the last to be served, while it holds
-	serving int     // tickets that hold
+	serving int32   // tickets that hold
 	limit   int32   // theirs
-	stride  int     // how many fences the last turn would have needed, with room to grow
 
 	blocks   uint32 // how often the line has been seen blocked
 	ahead    int32  // other Lockers' callers in front of the pending ticket when it was stored
+	stride   int16  // how many fences the last turn would have needed, with room to grow
 	curious  bool   // a traced waiter does not know whom it waits for
-	metAt    time.Duration
-	failures int
+	failures uint8
 	err      error // the last failure, while Redis goes on failing
 	retryAt  time.Duration
+	metAt    time.Duration
 
 	// An uncontended lock is one allocation.
 	first ticket
@@ -50,7 +50,7 @@ func newLine(key string) *line {
 func (t *Table) join(l *line, h *Hold) {
 	h.line, h.blocks = l, l.blocks
 	k := l.blocked()
-	h.contended, h.ahead = k != nil || l.heldAgainst(h), int32(l.queue.len+l.serving)
+	h.contended, h.ahead = k != nil || l.heldAgainst(h), int32(l.queue.len)+l.serving
 	if k != nil {
 		h.ahead, h.counted = h.ahead+l.ahead, true
 	}
@@ -67,7 +67,7 @@ func (t *Table) join(l *line, h *Hold) {
 	if h.Deadline <= t.now {
 		t.overdue(h)
 	} else {
-		t.timers.set(&h.timer, h.Deadline)
+		t.timers.set(alarm{hold: h, at: h.Deadline})
 	}
 }
 
@@ -117,7 +117,7 @@ func (t *Table) serve(k *ticket) {
 	if k.class.Limit == 0 {
 		n = l.queue.run(l.queue.len)
 	} else if k.block > 1 {
-		k.seats = l.queue.run(k.block)
+		k.seats = int32(l.queue.run(int(k.block)))
 	}
 	for range n {
 		t.seat(k)
@@ -131,7 +131,7 @@ func (t *Table) seat(k *ticket) {
 	l.queue.remove(h)
 	k.members.push(h)
 	k.live++
-	h.ticket, h.fence, h.seat = k, k.fence, int32(k.seated)
+	h.ticket, h.fence, h.seat = k, k.fence, k.seated
 	k.seated++
 	h.contended = h.contended || h.blocks != l.blocks
 	if h.contended && h.Trace != nil {
@@ -142,14 +142,14 @@ func (t *Table) seat(k *ticket) {
 		l.blocks++
 		// Fences that are reserved and not used run ahead of the clock, so a
 		// block is never much larger than the turn before it.
-		l.stride = min(2*k.seated+6, maxBlock)
+		l.stride = int16(min(2*k.seated+6, maxBlock))
 		if l.turn = nil; k.seated < k.seats {
 			l.turn = k
 		}
 	}
 	// The server shows this ticket with another caller's fence or note. If
 	// this caller is slow, and so worth inspecting, put that right.
-	if k.members.len == 1 && (h.seat > 0 || k.note != h.Trace.read()) {
+	if k.members.len == 1 && (h.seat > 0 || k.noted != h.Trace) {
 		k.sole, k.due = false, min(k.due, t.now+turnTime)
 	}
 	t.change(h, Holding)
@@ -202,8 +202,7 @@ func (l *line) newTicket() *ticket {
 	if k.line != nil {
 		k = new(ticket)
 	}
-	k.line, k.class, k.due, k.place = l, *l.queue.front.Class, l.retryAt, len(l.tickets)
-	k.timer.ticket = k
+	k.line, k.class, k.due, k.place = l, *l.queue.front.Class, l.retryAt, int32(len(l.tickets))
 	l.tickets, l.pending = append(l.tickets, k), append(l.pending, k)
 	return k
 }

@@ -51,7 +51,7 @@ func (t *Table) enterNested(h, parent *Hold) {
 		if h.Deadline <= t.now {
 			t.Abandon(h)
 		} else {
-			t.timers.set(&h.timer, h.Deadline)
+			t.timers.set(alarm{hold: h, at: h.Deadline})
 		}
 	}
 }
@@ -66,13 +66,13 @@ func kind(limit int32) string {
 	return fmt.Sprintf("one of %d", limit)
 }
 
-func wrongLimit(asked, held int32) error {
-	return fmt.Errorf("%w: WithLimit(%d), but the present holders use %d", proto.ErrInvalidOption, asked, held)
+func wrongLimit(asked, theirs int32) error {
+	return fmt.Errorf("%w: WithLimit(%d), but the present holders use %d", proto.ErrInvalidOption, asked, theirs)
 }
 
 // admits reports whether a caller with this limit may join n holders of another.
-func admits(limit int32, n int, held int32) bool {
-	return n == 0 || limit == held && (limit == 0 || n < int(limit))
+func admits(limit int32, n int, theirs int32) bool {
+	return n == 0 || limit == theirs && (limit == 0 || n < int(limit))
 }
 
 func (t *Table) admitNested(parent *Hold) {
@@ -97,7 +97,7 @@ func (t *Table) vacate(h *Hold) {
 		h.nest.over = true
 		return
 	}
-	t.timers.set(&h.timer, Never)
+	t.timers.set(alarm{hold: h, at: Never})
 	parent := h.Parent
 	if parent == nil {
 		t.pass(h)
@@ -112,7 +112,7 @@ func (t *Table) vacate(h *Hold) {
 
 // loseHold tells h, and all that re-entered from it, that the lease is over.
 func (t *Table) loseHold(h *Hold, err error) {
-	t.timers.set(&h.timer, Never)
+	t.timers.set(alarm{hold: h, at: Never})
 	if h.State() == Holding {
 		h.err = err
 		t.change(h, Lost)

@@ -2,17 +2,12 @@ package turn
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/latchkey/latchkey/guard/internal/proto"
 )
 
-var (
-	errForeign = fmt.Errorf("%w: the key has a foreign value, not written by Latchkey", proto.ErrBusy)
-	errForever = fmt.Errorf("%w, with no expiry: is it a data key?", errForeign)
-	errSlow    = errors.New("replies take most of a lease (see WithTTL)")
-)
+var errSlow = errors.New("replies take most of a lease (see WithTTL)")
 
 // Reply takes the answer to an Op. A late one is as true as a prompt one.
 func (t *Table) Reply(op *proto.Op) {
@@ -59,7 +54,7 @@ func (t *Table) liveReply(k *ticket, op *proto.Op) {
 	default:
 		t.answered(k, op)
 	}
-	if k.phase == pending && !k.stored && k.busy == nil {
+	if k.phase == pending && !k.stored && k.busy == none {
 		t.retire(k)
 	} else if k.phase == serving {
 		t.tend(k)
@@ -73,7 +68,7 @@ func (t *Table) liveReply(k *ticket, op *proto.Op) {
 func (t *Table) answered(k *ticket, op *proto.Op) {
 	l := k.line
 	k.failures, k.granted = 0, k.granted || op.Status == proto.Held
-	if k.stored && k.lost == nil {
+	if k.stored && !k.lost {
 		k.confirm(op.Sent)
 	}
 	k.due = k.renewal()
@@ -94,17 +89,17 @@ func (t *Table) answered(k *ticket, op *proto.Op) {
 func (t *Table) turnedAway(k *ticket, op *proto.Op) {
 	l := k.line
 	l.blocks++
-	if op.Verb == proto.Acquire && k.busy == nil {
+	if op.Verb == proto.Acquire && k.busy == none {
 		// Those who came before this reply did not know who else was there.
-		l.ahead = max(max(op.Count, 1)-int32(l.serving), 0)
+		l.ahead = max(max(op.Count, 1)-l.serving, 0)
 		for h := l.queue.back; h != nil && !h.counted; h = h.prev {
 			h.ahead, h.counted = h.ahead+l.ahead, true
 		}
 	}
-	k.busy, k.busyAt = errHeld, op.Sent
+	k.busy, k.busyAt = held, op.Sent
 	if op.Status == proto.Foreign {
-		if k.busy = errForeign; op.Wake < 0 {
-			k.busy = errForever
+		if k.busy = foreign; op.Wake < 0 {
+			k.busy = forever
 		}
 	}
 	if op.Holder != "" {
@@ -118,7 +113,7 @@ func (t *Table) turnedAway(k *ticket, op *proto.Op) {
 	if t.pushed && k.stored {
 		pause = min(max(age/2, 200*time.Millisecond), time.Second)
 	}
-	pause += pause * time.Duration(k.token[35]%16) / 32 // keeps Lockers out of step
+	pause += pause * time.Duration(k.token[15]%16) / 32 // keeps Lockers out of step
 	if l.curious {
 		pause = min(pause, turnTime)
 	}
@@ -175,7 +170,7 @@ func (t *Table) retiringReply(k *ticket, op *proto.Op) {
 		t.settle(k, lost, nil)
 		t.forget(k)
 		for _, next := range l.pending {
-			if !t.pushed && next.busy != nil {
+			if !t.pushed && next.busy != none {
 				t.refresh(next, t.now)
 			}
 		}
@@ -201,12 +196,7 @@ func (t *Table) Push(p proto.Push) {
 		t.drop(k, errRevoked)
 	case p.Kind == proto.PushAsk:
 		if h := k.members.front; h != nil && h.Trace.read() != "" {
-			op := proto.Op{Params: proto.Params{Verb: proto.Tell}, Key: l.key, Note: h.Trace.read()}
-			for i := range op.Token {
-				op.Token[i] = '0'
-			}
-			copy(op.Token[:], p.Note)
-			t.Ops = append(t.Ops, op)
+			t.Ops = append(t.Ops, proto.Op{Params: proto.Params{Verb: proto.Tell}, Key: l.key, Token: k.token, Note: h.Trace.read() + p.Note})
 		}
 	case k.phase == pending:
 		k.prev = p.Note

@@ -34,7 +34,7 @@ type Table struct {
 	maxWaiters int
 	newToken   func() proto.Token
 	lines      map[string]*line
-	timers     timers
+	timers     alarms
 	now        time.Duration
 	rtt        time.Duration // a recent worst reply time
 	pushed     bool          // grants arrive without being asked for
@@ -51,7 +51,7 @@ func (t *Table) Tick(now time.Duration) {
 	t.now = max(t.now, now)
 	for t.Next() <= t.now {
 		m := t.timers[0]
-		t.timers.set(m, Never)
+		t.timers.set(alarm{Never, m.hold, m.ticket})
 		if m.ticket != nil {
 			t.tend(m.ticket)
 			t.advance(m.ticket.line)
@@ -83,7 +83,7 @@ func (t *Table) Close() {
 
 // Enter starts h's wait.
 func (t *Table) Enter(h *Hold) {
-	h.timer.hold, h.arrived = h, t.now
+	h.arrived = t.now
 	// A released lease passes the caller on to the one around it.
 	for p := h.Parent; p != nil; p = p.Parent {
 		if p.err != nil {
@@ -135,7 +135,7 @@ func (t *Table) Abandon(h *Hold) {
 func (t *Table) Limit(h *Hold, d time.Duration) {
 	if h.State() == Holding && d < Never-t.now {
 		h.limit.Store(int64(t.now + d))
-		t.timers.set(&h.timer, t.now+d)
+		t.timers.set(alarm{hold: h, at: t.now + d})
 	}
 }
 
@@ -234,7 +234,7 @@ func (t *Table) change(h *Hold, s State) {
 	if tr := h.Trace; tr != nil && tr.met != nil {
 		tr.Met, tr.met = tr.met.read(), nil
 	}
-	t.timers.set(&h.timer, Never)
+	t.timers.set(alarm{hold: h, at: Never})
 	h.state.Store(uint32(s))
 	t.Changed = append(t.Changed, h)
 }

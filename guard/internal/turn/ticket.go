@@ -27,15 +27,17 @@ const (
 //
 // Its acquire is sent once. If that brings no answer the ticket is released
 // and another takes its place, so no request can overtake a copy of itself.
+//
+// The fields are narrow because a Locker may hold 100,000 of these.
 type ticket struct {
 	line  *line
-	place int // in line.tickets
 	class proto.Class
 	token proto.Token
-	slot  int32
 	fence int64
-	block int
-	note  string // as the server has it
+	place int32 // in line.tickets
+	slot  int32
+	timer timer
+	block int16
 
 	phase     phase
 	acquiring bool // the acquire is still on its way
@@ -43,32 +45,30 @@ type ticket struct {
 	stored    bool // the server has said that it has it
 	granted   bool
 	sole      bool
+	lost      bool
 	awaiting  bool  // the last request is unanswered
 	again     bool  // and its answer will be out of date
 	failures  uint8 // in a row
 	releases  uint8 // sent
+	busy      obstacle
 
 	// validUntil counts from when the last confirmed request was sent, which
 	// is before the server started to count.
 	validUntil atomic.Int64
-	confirmed  time.Duration
 	extended   time.Duration // when the last request that may extend it was sent
 	sent       time.Duration // the last request of any kind
 	due        time.Duration // the next
-	timer      timer
+	busyAt     time.Duration // the last that met an obstacle
 
-	busy   error // what the server last said stands in the way
-	busyAt time.Duration
-
-	members       list // the callers under it, apart from those that re-entered
-	live          int  // those within their maximum hold
-	seated, seats int  // callers of the turn: so far, and at most
+	members       list  // the callers under it, apart from those that re-entered
+	live          int32 // those within their maximum hold
+	seated, seats int32 // callers of the turn: so far, and at most
+	commits       int32
 	turnEnd       time.Duration
-	commits       int
 	keep          time.Duration // the minimum hold that a caller has earned
+	noted         *Trace        // whose note the server has
 	prev          string        // the note of the last holder
 	renewErr      error
-	lost          error
 	leaver        *Hold // waits for the release
 }
 
@@ -76,11 +76,12 @@ type ticket struct {
 func (*ticket) OpRef() {}
 
 // confirm records that the server extended k on a request sent at that time.
-// The margin is for clocks that differ in rate and timers that fire late.
 func (k *ticket) confirm(sent time.Duration) {
-	k.confirmed = max(k.confirmed, sent)
-	k.validUntil.Store(int64(k.confirmed + k.class.TTL - k.class.TTL/16 - 2*time.Millisecond))
+	k.validUntil.Store(int64(max(k.expiry(), sent+k.validity())))
 }
+
+// validity leaves a margin for clocks that differ in rate and timers that fire late.
+func (k *ticket) validity() time.Duration { return k.class.TTL - k.class.TTL/16 - 2*time.Millisecond }
 
 func (k *ticket) expiry() time.Duration { return time.Duration(k.validUntil.Load()) }
 
@@ -90,7 +91,7 @@ func (k *ticket) fresh(now time.Duration) bool { return now+k.class.TTL/4 < k.ex
 // renewal is a third of the way through the lease, rounded down so that
 // neighbours go in one batch.
 func (k *ticket) renewal() time.Duration {
-	return (k.confirmed + k.class.TTL/3).Truncate(k.class.TTL / 256)
+	return (k.expiry() - k.validity() + k.class.TTL/3).Truncate(k.class.TTL / 256)
 }
 
 // patience is how long k waits for a reply before it tries another way. The
@@ -98,7 +99,7 @@ func (k *ticket) renewal() time.Duration {
 func (t *Table) patience(k *ticket) time.Duration {
 	ttl := k.class.TTL
 	if k.phase == retiring || k.acquiring {
-		return min(max(minPatience<<min(max(k.line.failures, int(k.failures)), 2), 3*t.rtt), max(ttl/2, minPatience))
+		return min(max(minPatience<<min(max(k.line.failures, k.failures), 2), 3*t.rtt), max(ttl/2, minPatience))
 	}
 	return min(max(min(ttl/8, minPatience)<<min(k.failures, 3), 3*t.rtt), ttl/4)
 }
@@ -112,7 +113,7 @@ func (t *Table) tend(k *ticket) {
 		}
 		t.lose(k, err)
 	}
-	if k.phase == forgotten || k.phase == serving && k.lost != nil {
+	if k.phase == forgotten || k.phase == serving && k.lost {
 		return
 	}
 	if k.awaiting && t.now >= k.sent+t.patience(k) {
@@ -143,7 +144,7 @@ func (t *Table) tend(k *ticket) {
 // try again.
 func (t *Table) failed(k *ticket, err error) bool {
 	k.failures = min(k.failures+1, 16)
-	k.due = t.now + min(backoff(int(k.failures)), k.class.TTL/16)
+	k.due = t.now + min(backoff(k.failures), k.class.TTL/16)
 	switch k.phase {
 	case pending:
 		t.fail(k.line, err)
@@ -175,8 +176,8 @@ func (t *Table) refresh(k *ticket, by time.Duration) {
 // wake makes k's timer fire by the given time. One that fires early only
 // leads back to tend, which is cheaper than moving it each time.
 func (t *Table) wake(k *ticket, by time.Duration) {
-	if k.timer.place == 0 || by < k.timer.at {
-		t.timers.set(&k.timer, by)
+	if k.timer == 0 || by < t.timers[k.timer-1].at {
+		t.timers.set(alarm{ticket: k, at: by})
 	}
 }
 
@@ -191,7 +192,7 @@ func (t *Table) send(k *ticket) {
 	switch k.phase {
 	case pending:
 		head := l.queue.front
-		k.note, op.Fence = head.Trace.read(), k.fence
+		k.noted, op.Note, op.Fence = head.Trace, head.Trace.read(), k.fence
 		if k.class.Limit <= 1 {
 			op.Callers = int32(min(l.queue.len, 999_999))
 		}
@@ -201,19 +202,19 @@ func (t *Table) send(k *ticket) {
 		if !k.stored {
 			k.token, k.acquiring, k.block = t.newToken(), true, 1
 			// More callers may come before the grant.
-			if k.class.Limit == 1 && k.class.MinHold == 0 && l.queue.len+l.serving > 1 {
-				k.block = min(2*l.queue.len+2, l.stride)
+			if k.class.Limit == 1 && k.class.MinHold == 0 && l.queue.len+int(l.serving) > 1 {
+				k.block = int16(min(2*l.queue.len+2, int(l.stride)))
 			}
-			op.Verb, op.Block = proto.Acquire, int16(k.block)
+			op.Verb, op.Block = proto.Acquire, k.block
 			if head.Deadline <= t.now {
 				op.Flags |= proto.Try
 			}
 		}
 	case serving:
 		h := k.members.front
-		k.note, op.Fence, op.Callers = h.Trace.read(), h.fence, int32(min(k.members.len, 999_999))
+		op.Note, op.Fence, op.Callers = h.Trace.read(), h.fence, int32(min(k.members.len, 999_999))
 	default:
-		k.note, k.releases = k.prev, min(k.releases+1, 2)
+		op.Note, k.releases = k.prev, min(k.releases+1, 2)
 		op.Verb, op.TTL, op.Limit, op.MinHold = proto.Release, 0, 0, k.keep
 	}
 	if k.granted {
@@ -225,19 +226,19 @@ func (t *Table) send(k *ticket) {
 	if op.Verb != proto.Release {
 		k.extended = t.now
 	}
-	op.Token, op.Note = k.token, k.note
+	op.Token = k.token
 	k.sent, k.awaiting, k.again = t.now, true, false
 }
 
 // lose stops renewing k and tells its callers. It stays in Redis until they
 // end, so that nobody enters beside them before it expires.
 func (t *Table) lose(k *ticket, err error) {
-	if k.phase != serving || k.lost != nil {
+	if k.phase != serving || k.lost {
 		return
 	}
-	k.lost = err
+	k.lost = true
 	k.line.unserve(k)
-	t.timers.set(&k.timer, Never)
+	t.timers.set(alarm{ticket: k, at: Never})
 	for h := k.members.front; h != nil; h = h.next {
 		t.loseHold(h, err)
 	}
@@ -257,7 +258,7 @@ func (l *line) unserve(k *ticket) {
 func (t *Table) retire(k *ticket) {
 	if k.phase == pending {
 		k.line.unpend(k)
-	} else if k.lost == nil {
+	} else if !k.lost {
 		k.line.unserve(k)
 	}
 	k.phase, k.failures, k.due = retiring, 0, t.now
@@ -276,7 +277,7 @@ func (t *Table) forget(k *ticket) {
 	l.tickets[k.place], l.tickets[last].place = l.tickets[last], k.place
 	l.tickets[last], l.tickets = nil, l.tickets[:last]
 	k.phase = forgotten
-	t.timers.set(&k.timer, Never)
+	t.timers.set(alarm{ticket: k, at: Never})
 }
 
 // await makes h, which is Leaving, wait for the release of k.
@@ -284,7 +285,7 @@ func (t *Table) await(h *Hold, k *ticket, until time.Duration) {
 	if k.leaver = h; h.ticket == nil {
 		h.ticket = k
 	}
-	t.timers.set(&h.timer, until)
+	t.timers.set(alarm{hold: h, at: until})
 }
 
 // settle lets go the caller that waits for k's release. lost is a loss that

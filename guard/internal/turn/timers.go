@@ -9,46 +9,52 @@ import (
 // Never is later than any time.
 const Never = time.Duration(math.MaxInt64)
 
-// A timer belongs to a Hold or to a ticket.
-type timer struct {
+// A timer is a Hold's or a ticket's place in the heap, from 1, or 0 if it has none.
+type timer int32
+
+type alarm struct {
 	at     time.Duration
-	place  int // index in the heap plus 1, or 0
 	hold   *Hold
 	ticket *ticket
 }
 
-type timers []*timer
+func (a alarm) timer() *timer {
+	if a.hold != nil {
+		return &a.hold.timer
+	}
+	return &a.ticket.timer
+}
 
-func (s *timers) Len() int           { return len(*s) }
-func (s *timers) Less(i, j int) bool { return (*s)[i].at < (*s)[j].at }
-func (s *timers) Swap(i, j int) {
+type alarms []alarm
+
+func (s *alarms) Len() int           { return len(*s) }
+func (s *alarms) Less(i, j int) bool { return (*s)[i].at < (*s)[j].at }
+func (s *alarms) Swap(i, j int) {
 	h := *s
 	h[i], h[j] = h[j], h[i]
-	h[i].place, h[j].place = i+1, j+1
+	*h[i].timer(), *h[j].timer() = timer(i+1), timer(j+1)
 }
 
-func (s *timers) Push(x any) {
-	m := x.(*timer)
-	*s = append(*s, m)
-	m.place = len(*s)
-}
+// Only heap.Fix is used, since Push and Pop would box each alarm.
+func (*alarms) Push(any) {}
+func (*alarms) Pop() any { return nil }
 
-func (s *timers) Pop() any {
-	last := len(*s) - 1
-	m := (*s)[last]
-	(*s)[last], *s, m.place = nil, (*s)[:last], 0
-	return m
-}
-
-// set makes m fire at the given time, or not at all for Never.
-func (s *timers) set(m *timer, at time.Duration) {
-	m.at = at
+// set replaces the alarm of a's owner. Never removes it.
+func (s *alarms) set(a alarm) {
+	m := a.timer()
+	i, last := int(*m)-1, len(*s)-1
 	switch {
-	case m.place == 0 && at != Never:
-		heap.Push(s, m)
-	case m.place != 0 && at != Never:
-		heap.Fix(s, m.place-1)
-	case m.place != 0:
-		heap.Remove(s, m.place-1)
+	case a.at == Never && i < 0:
+		return
+	case a.at == Never:
+		s.Swap(i, last)
+		(*s)[last], *s, *m = alarm{}, (*s)[:last], 0
+	case i < 0:
+		*s, i, *m = append(*s, a), last+1, timer(last+2)
+	default:
+		(*s)[i] = a
+	}
+	if i < len(*s) {
+		heap.Fix(s, i)
 	}
 }

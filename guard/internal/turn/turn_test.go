@@ -21,7 +21,7 @@ func newBench(t *testing.T) *bench {
 	n := 0
 	return &bench{New(10_000, func() (token proto.Token) {
 		n++
-		copy(token[:], fmt.Sprintf("%036d", n))
+		copy(token[:], fmt.Sprint(n))
 		return token
 	}), t}
 }

@@ -15,15 +15,31 @@ import (
 // Redis is unavailable, and not just that a pooled connection had gone stale.
 const tries = 3
 
+// An obstacle is what the server last said stands in a ticket's way.
+type obstacle uint8
+
+const (
+	none obstacle = iota
+	held
+	foreign
+	forever
+)
+
+var obstacles = [...]error{
+	held:    errHeld,
+	foreign: fmt.Errorf("%w: the key has a foreign value, not written by Latchkey", proto.ErrBusy),
+	forever: fmt.Errorf("%w: the key has a foreign value with no expiry; is it a data key? (see WithPrefix)", proto.ErrBusy),
+}
+
 // heldAgainst reports whether holders in this process keep h out.
 func (l *line) heldAgainst(h *Hold) bool {
 	mismatch := l.limit > 1 && h.Class.Limit > 1 && l.limit != h.Class.Limit // for the server to report
-	return !mismatch && !admits(h.Class.Limit, l.serving, l.limit)
+	return !mismatch && !admits(h.Class.Limit, int(l.serving), l.limit)
 }
 
 // blocked returns a pending ticket if the server has turned all of them away.
 func (l *line) blocked() *ticket {
-	if len(l.pending) == 0 || slices.ContainsFunc(l.pending, func(k *ticket) bool { return k.busy == nil || k.granted }) {
+	if len(l.pending) == 0 || slices.ContainsFunc(l.pending, func(k *ticket) bool { return k.busy == none || k.granted }) {
 		return nil
 	}
 	return l.pending[0]
@@ -41,7 +57,7 @@ func (l *line) reason(h *Hold) error {
 	case l.err != nil:
 		return unavailable(l.err)
 	case k != nil:
-		return k.busy
+		return obstacles[k.busy]
 	case h.contended || h.blocks != l.blocks:
 		return errHeld
 	}
@@ -60,7 +76,7 @@ func (t *Table) overdue(h *Hold) {
 		return
 	}
 	l.overdue = append(l.overdue, h)
-	t.timers.set(&h.timer, h.Bound)
+	t.timers.set(alarm{hold: h, at: h.Bound})
 	if k != nil {
 		t.refresh(k, t.now)
 	}
@@ -116,9 +132,9 @@ func (t *Table) fail(l *line, err error) {
 		l.err = err
 	}
 	if t.now >= l.retryAt {
-		l.failures++
+		l.failures = min(l.failures+1, 16)
 		l.retryAt = t.now + backoff(l.failures)
 	}
 }
 
-func backoff(failures int) time.Duration { return time.Millisecond << min(failures, 7) }
+func backoff(failures uint8) time.Duration { return time.Millisecond << min(failures, 7) }
