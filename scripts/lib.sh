@@ -72,7 +72,8 @@ find_postgres() {
 need_postgres() {
 	find_postgres && return
 	say "no PostgreSQL server found; the tests of examples/ledger need one"
-	if conda_client >/dev/null; then
+	# Under root the server runs as another user, who cannot enter root's cache.
+	if [ "$(id -u)" != 0 ] && conda_client >/dev/null; then
 		from_conda postgresql postgresql initdb
 	elif have apt-get; then
 		# With no default cluster, the package has nothing to start on port 5432.
