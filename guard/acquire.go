@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/latchkey/latchkey/guard/internal/engine"
 	"github.com/latchkey/latchkey/guard/internal/proto"
@@ -114,7 +115,7 @@ func checkKey(key string) error {
 // traced is what a lease needs only when telemetry is on.
 type traced struct {
 	span  *tracing.Call
-	hold  context.Context // the caller's with the hold's span, if it has one
+	hold  atomic.Pointer[context.Context] // the caller's with the hold's span, if it has one
 	trace turn.Trace
 }
 
@@ -130,7 +131,9 @@ func (l *Lease) traceWait(err error) {
 	if g.Reentered(int(l.main)) {
 		wait.Outcome = tracing.Reentered
 	}
-	t.hold = t.span.Grant(wait, l.Fence())
+	if ctx := t.span.Grant(wait, l.Fence()); ctx != nil {
+		t.hold.Store(&ctx)
+	}
 	if note := t.span.Note(); note != "" {
 		t.trace.SetNote(note)
 	}

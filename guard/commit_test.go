@@ -66,8 +66,10 @@ func TestCommitIsTxPipelined(t *testing.T) {
 				return fmt.Sprint(cmds, err, err == redis.Nil, len(keys)) //nolint:errorlint // as callers write it
 			}
 			want := result(func(fn func(redis.Pipeliner) error) error { _, err := client.TxPipelined(bg, fn); return err })
-			if got := result(func(fn func(redis.Pipeliner) error) error { return lease.Commit(bg, fn) }); got != want {
-				t.Errorf("%s:\n got %.600q\nwant %.600q", p, got, want)
+			for range 2 { // a command's first use goes through WATCH
+				if got := result(func(fn func(redis.Pipeliner) error) error { return lease.Commit(bg, fn) }); got != want {
+					t.Errorf("%s:\n got %.600q\nwant %.600q", p, got, want)
+				}
 			}
 		}
 	}
@@ -76,8 +78,8 @@ func TestCommitIsTxPipelined(t *testing.T) {
 func TestCommitWritesNothingWithoutTheLease(t *testing.T) {
 	r := newRig(t)
 	a := r.locker(guard.WithTTL(long))
-	time.Sleep(50 * time.Millisecond)
 	for name, queue := range transactions {
+		_ = hold(t, a, name).Commit(bg, func(q redis.Pipeliner) error { queue(q, "first"+name); return nil })
 		is(t, runAll(bg, a, []string{"x" + name, "y" + name}, func(ctx context.Context) error {
 			ok(t, r.rdb.Del(bg, "y"+name).Err())
 			hold(t, r.locker(), "y"+name)
@@ -94,7 +96,7 @@ func TestCommitTakesOneRoundTrip(t *testing.T) {
 	r := newRig(t)
 	l, link := r.relayed(guard.WithTTL(long))
 	lease := hold(t, l, "k")
-	ok(t, set(lease, "data", "warm"))
+	ok(t, lease.Commit(bg, queueTypes))
 	before := link.Stats().RoundTrips
 	for i := range 50 {
 		ok(t, set(lease, "data", "x"))
@@ -127,7 +129,7 @@ func TestCommitRunsAtMostOnce(t *testing.T) {
 	r := newRig(t)
 	l, link := r.relayed()
 	lease := hold(t, l, "k")
-	ok(t, set(lease, "warm", "x"))
+	ok(t, lease.Commit(bg, func(q redis.Pipeliner) error { return q.Incr(bg, "warm").Err() }))
 	link.CutAt(relay.Replies, relay.Containing("counter"))
 	for n := 1; n <= 2; n++ {
 		is(t, lease.Commit(bg, func(q redis.Pipeliner) error {
@@ -141,3 +143,20 @@ func TestCommitRunsAtMostOnce(t *testing.T) {
 }
 
 func queueTypes(q redis.Pipeliner) error { transactions["types"](q, "data"); return nil }
+
+func TestCommitIsNeverHalfApplied(t *testing.T) {
+	r := newRig(t)
+	move := func(q redis.Pipeliner) error { q.LPop(bg, "from"); q.RPush(bg, "to", "job"); return nil }
+	jobs := func() int64 { return r.rdb.LLen(bg, "from").Val() + r.rdb.LLen(bg, "to").Val() }
+	ok(t, r.rdb.RPush(bg, "from", "job", "job", "job").Err())
+	denied := hold(t, lockerOn(t, r.user("app", "~*", "&*", "+@all", "-rpush")), "a")
+	for range 2 {
+		equal(t, denied.Commit(bg, move) != nil, true)
+		equal(t, jobs(), 3)
+	}
+	lease := hold(t, r.locker(), "b")
+	ok(t, lease.Commit(bg, move))
+	ok(t, r.rdb.ConfigSet(bg, "maxmemory", "1").Err())
+	_ = lease.Commit(bg, move) // some versions refuse it, and others run all of it
+	equal(t, jobs(), 3)
+}

@@ -38,8 +38,8 @@ func (c *leaseValues) Value(key any) any {
 	if key == (leaseKey{}) {
 		return c.lease
 	}
-	if t := c.lease.traced; t != nil && t.hold != nil {
-		return t.hold.Value(key)
+	if t := c.lease.traced; t != nil && t.hold.Load() != nil {
+		return (*t.hold.Load()).Value(key)
 	}
 	return c.Context.Value(key)
 }

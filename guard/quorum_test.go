@@ -117,3 +117,27 @@ func TestQuorumRefusesABadSet(t *testing.T) {
 	is(t, l.Ping(bg), guard.ErrUnavailable, "same server")
 	is(t, run(bg, l, "k", nothing, guard.Shared()), guard.ErrUnavailable, "same server")
 }
+
+// The slow Locker's first grant expires, another holds in between, and then its
+// other grants arrive: first from the server that knows nothing of that holder.
+func TestQuorumFenceAllowsForAHolderBetweenItsGrants(t *testing.T) {
+	rigs := threeRigs(t)
+	knows, ignorant, down := relay.Start(t, rigs[1].Addr), relay.Start(t, rigs[2].Addr), relay.Start(t, rigs[2].Addr)
+	down.Refuse()
+	slow, quick := quorumAt(t, []string{rigs[0].Addr, knows.Addr, ignorant.Addr}), quorumAt(t, []string{rigs[0].Addr, rigs[1].Addr, down.Addr})
+	ok(t, slow.Ping(bg))
+	warm(t, quick)
+	ok(t, rigs[1].rdb.Set(bg, "latchkey:fence", time.Now().Add(time.Hour).UnixMicro(), 0).Err())
+	knows.Stall(relay.Requests)
+	ignorant.Stall(relay.Requests)
+	fences := make(chan int64, 2)
+	note := func(ctx context.Context) error { fences <- leaseOf(ctx).Fence(); return nil }
+	done := async(func() error { return run(bg, slow, "k", note, guard.WithTTL(100*time.Millisecond)) })
+	time.Sleep(130 * time.Millisecond)
+	ok(t, run(bg, quick, "k", note))
+	ignorant.Heal()
+	time.Sleep(5 * time.Millisecond)
+	knows.Heal()
+	await(t, done)
+	equal(t, await(t, fences) < await(t, fences), true)
+}

@@ -105,3 +105,34 @@ func TestLossReachesEverythingThatReentered(t *testing.T) {
 	is(t, parent.Release(bg), guard.ErrLost)
 	equal(t, is(t, run(context.WithoutCancel(parent.Context()), l, "k", nothing), guard.ErrLost).Ran, false)
 }
+
+func TestInnerCallsLossLeavesTheOuterLease(t *testing.T) {
+	r := newRig(t)
+	l := r.locker()
+	outer := hold(t, l, "a")
+	is(t, runAll(outer.Context(), l, []string{"a", "b"}, func(ctx context.Context) error {
+		ok(t, r.rdb.Del(bg, "b").Err())
+		return set(leaseOf(ctx), "data", "x")
+	}), guard.ErrLost)
+	ok(t, outer.Release(bg))
+}
+
+func TestMaxHoldBoundsBackgroundWork(t *testing.T) {
+	r := newRig(t)
+	l := r.locker(guard.WithTTL(time.Second))
+	var work *guard.Lease
+	ok(t, run(bg, l, "k", func(ctx context.Context) (err error) {
+		work, err = l.Acquire(ctx, "k", guard.WithMaxHold(200*time.Millisecond))
+		return err
+	}))
+	hold(t, r.locker(), "k")
+	is(t, work.Release(bg), guard.ErrLost, "maximum hold")
+}
+
+func TestNoSiblingEntersBehindAnUnsettledCommit(t *testing.T) {
+	l, link := newRig(t).relayed()
+	parent := hold(t, l, "k")
+	link.CutAt(relay.Requests, relay.Containing("unsettled"))
+	is(t, run(parent.Context(), l, "k", func(ctx context.Context) error { return set(leaseOf(ctx), "data", "unsettled") }), guard.ErrOutcomeUnknown)
+	equal(t, is(t, run(parent.Context(), l, "k", nothing), guard.ErrOutcomeUnknown).Ran, false)
+}

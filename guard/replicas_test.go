@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/latchkey/latchkey/guard"
 	"github.com/latchkey/latchkey/internal/redistest"
 	"github.com/latchkey/latchkey/internal/relay"
@@ -93,4 +95,37 @@ func TestHoldersAndWaitersRideThroughASentinelFailover(t *testing.T) {
 			ok(t, await(t, done))
 		})
 	}
+}
+
+func TestHolderOutlastsAReplicaThatHangs(t *testing.T) {
+	r := newRig(t)
+	replica, l := redistest.StartReplica(t, r.Server), r.locker(guard.WithTTL(12*time.Second))
+	lease := hold(t, l, "k")
+	time.Sleep(3700 * time.Millisecond) // just before the first renewal
+	replica.Pause()
+	time.Sleep(8 * time.Second)
+	ok(t, lease.Release(bg))
+}
+
+func TestOneGraceServesEveryNewLocker(t *testing.T) {
+	r := newRig(t)
+	redistest.StartReplica(t, r.Server).Kill()
+	ok(t, r.locker().Ping(bg))
+	ok(t, try(r.locker(), "cron"))
+}
+
+func TestFailoverClusterClientLeavesTheOldPrimary(t *testing.T) {
+	t.Parallel()
+	s := redistest.StartSentinel(t, 1)
+	client := redis.NewFailoverClusterClient(s.Options())
+	t.Cleanup(func() { _ = client.Close() })
+	a := lockerOn(t, client)
+	ok(t, run(bg, a, "k", nothing))
+	promoted := s.Failover()
+	hold(t, lockerOn(t, s.Client(t)), "k")
+	eventually(t, "the client to hear", func() bool {
+		primary, err := client.MasterForKey(bg, "k")
+		return err == nil && primary.Options().Addr == promoted.Addr
+	})
+	is(t, try(a, "k"), guard.ErrBusy)
 }

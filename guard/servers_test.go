@@ -186,3 +186,42 @@ func TestDemotedPrimaryIsNeverBusy(t *testing.T) {
 	redirect(promoted.Addr)
 	ok(t, run(bg, l, "k", nothing))
 }
+
+func TestRestartFromAnOldSnapshotGrantsNoWaiterEarly(t *testing.T) {
+	r := newRig(t, "--dbfilename", "kept.rdb")
+	a, kill := r.mortal(guard.WithTTL(2 * time.Second))
+	lease := hold(t, a, "k")
+	done := enqueue(t, r.locker(guard.WithTTL(4*time.Second)), "k", 1, func(context.Context) error {
+		if lease.Context().Err() == nil {
+			t.Error("two live leases")
+		}
+		return nil
+	})
+	ok(t, r.rdb.Save(bg).Err())
+	time.Sleep(2200 * time.Millisecond) // the snapshot now shows the holder as expired
+	kill()
+	r.Restart()
+	ok(t, await(t, done))
+}
+
+func TestOneLongLeaseDoesNotLengthenEveryRestart(t *testing.T) {
+	r := newRig(t)
+	l := r.locker(guard.WithTTL(time.Second))
+	ok(t, try(l, "nightly", guard.WithTTL(time.Hour)))
+	r.Restart()
+	warm(t, l)
+	is(t, try(l, "nightly", guard.WithTTL(time.Hour)), guard.ErrUnavailable, "restarted")
+}
+
+func TestDeniedKeyFailsOnlyItsOwnCaller(t *testing.T) {
+	l := lockerOn(t, newRig(t).user("app", "~ok*", "~latchkey:*", "&*", "+@all"))
+	for range 10 {
+		calls := map[string]<-chan error{}
+		for _, key := range []string{"ok1", "ok2", "ok3", "denied", "ok4", "ok5"} {
+			calls[key] = async(func() error { return run(bg, l, key, nothing) })
+		}
+		for key, done := range calls {
+			equal(t, await(t, done) != nil, key == "denied")
+		}
+	}
+}

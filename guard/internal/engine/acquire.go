@@ -19,8 +19,6 @@ const (
 	minBound = 500 * time.Millisecond
 )
 
-var errNoReply = fmt.Errorf("%w: no reply", proto.ErrUnavailable)
-
 // A Request is what a call asks for, beside its Class.
 type Request struct {
 	Keys          []string // in order, without repeats

@@ -185,6 +185,6 @@ func Errand[T any](ctx context.Context, e *Engine, fn func() (T, error)) (zero T
 	case err := <-done:
 		return value, err
 	case <-ctx.Done():
-		return zero, interrupted(ctx, errNoReply)
+		return zero, interrupted(ctx, proto.Unavailable(proto.ErrSilent))
 	}
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -149,12 +148,8 @@ func (g *Grip) Commit(ctx context.Context, cmds []redis.Cmder) error {
 		err = ctx.Err()
 	}
 
-	unknown, lost := false, error(nil)
 	if err == nil {
 		err = e.Store.Commit(ctx, claims, cmds)
-		if unknown = errors.Is(err, proto.ErrOutcomeUnknown); errors.Is(err, proto.ErrLost) {
-			lost = err
-		}
 	} else {
 		for _, cmd := range cmds {
 			cmd.SetErr(err)
@@ -163,7 +158,7 @@ func (g *Grip) Commit(ctx context.Context, cmds []redis.Cmder) error {
 	e.lock()
 	defer e.unlock()
 	for _, h := range g.holds[:len(claims)] {
-		e.table.EndCommit(h, unknown, lost)
+		e.table.EndCommit(h, err)
 	}
 	return err
 }

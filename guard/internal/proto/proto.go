@@ -148,6 +148,20 @@ var ErrRevoked = errors.New("revoked")
 // ErrWrongType is the status WrongType as an error.
 var ErrWrongType = fmt.Errorf("%w: the Redis key is not a string; a lock's key must not also be a data key (see WithPrefix)", ErrInvalidKey)
 
+// ErrSilent is one cause of ErrUnavailable.
+var ErrSilent = errors.New("no reply")
+
+// Unavailable returns ErrUnavailable with a cause.
+func Unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }
+
+// A StaleClaimError is the ErrLost of a write that the server refused.
+type StaleClaimError struct{ Key string }
+
+func (StaleClaimError) Error() string {
+	return ErrLost.Error() + ": the server no longer has it, and nothing was written"
+}
+func (StaleClaimError) Unwrap() error { return ErrLost }
+
 // An UnfitError is a failure that trying again will not mend.
 type UnfitError struct{ Err error }
 

@@ -26,18 +26,16 @@ type Row struct {
 	token string
 }
 
-func unavailable(err error) error { return fmt.Errorf("%w: %w", proto.ErrUnavailable, err) }
-
 // do runs a verb that is about a key and not a ticket.
 func (s *Store) do(name, key string) (any, error) {
 	n, err := s.net.Resolve(key)
 	if err != nil {
-		return nil, unavailable(err)
+		return nil, proto.Unavailable(err)
 	}
 	args := s.args(name, proto.Params{Verb: proto.Renew}, []*proto.Op{{Key: key}})
 	call := transport.Call{Key: key, Args: append(args, uuid.Nil.String()), Ack: name == "v"}
 	if s.net.Run(n, []*transport.Call{&call}); call.Err != nil {
-		return nil, unavailable(call.Err)
+		return nil, proto.Unavailable(call.Err)
 	}
 	return call.Reply, nil
 }
@@ -45,25 +43,28 @@ func (s *Store) do(name, key string) (any, error) {
 // Ping reports whether the servers can grant locks now.
 func (s *Store) Ping() error {
 	if err := s.net.Check(); err != nil {
-		return unavailable(err)
+		return proto.Unavailable(err)
 	}
 	// INFO cannot tell whether this user may run the script and write.
-	g := group{ops: []*proto.Op{{
-		Params: proto.Params{Class: proto.Class{TTL: time.Millisecond}, Verb: proto.Acquire, Callers: 1, Block: 1, Flags: proto.Try},
-		Key:    s.counter + ":ping",
-	}}}
-	op := g.ops[0]
+	op := &proto.Op{Key: s.counter + ":ping", Params: proto.Params{
+		Class: proto.Class{TTL: time.Millisecond}, Verb: proto.Acquire, Callers: 1, Block: 1, Flags: proto.Try,
+	}}
 	n, err := s.net.Resolve(op.Key)
-	for _, op.Verb = range []proto.Verb{proto.Acquire, proto.Release} {
-		if err == nil {
-			s.encode(&g)
-			g.Ack = g.Ack && s.net.Replicas > 0 // a replica that has just left is no reason to fail
-			s.net.Run(n, []*transport.Call{&g.Call})
-			op.Slot, err = 1, g.Err
+	for err == nil {
+		// A replica that has just left is no reason to fail, only to wait.
+		settling := n.Settling()
+		if s.run(n, []group{{ops: []*proto.Op{op}}}); op.Err == nil || op.Status != proto.Held || !settling || proto.IsUnfit(op.Err) {
+			err = op.Err
+			break
 		}
 	}
+	if err == nil {
+		op.Verb = proto.Release
+		s.run(n, []group{{ops: []*proto.Op{op}}})
+		err = op.Err
+	}
 	if err != nil {
-		return unavailable(err)
+		return proto.Unavailable(err)
 	}
 	return nil
 }

@@ -21,6 +21,8 @@ type ballot struct {
 type leg struct {
 	slot      int32
 	present   bool // the server has it, or may have
+	sole      bool
+	voted     bool // it granted the first acquire
 	acquiring bool
 }
 
@@ -90,6 +92,9 @@ func (q *Quorum) send(r *round, i int, op proto.Op) {
 	if op.Verb == proto.Acquire {
 		l.acquiring, op.Flags = true, op.Flags|proto.Try
 	}
+	if l.sole && op.MinHold == 0 {
+		op.Flags |= proto.Sole
+	}
 	op.Slot, op.Ref = l.slot, r
 	r.open++
 	q.out[i] = append(q.out[i], op)
@@ -102,14 +107,14 @@ func (q *Quorum) count(r *round, i int, op *proto.Op) {
 	r.open--
 	held := op.Status == proto.Held
 	if op.Verb == proto.Acquire {
-		*l = leg{slot: op.Slot, present: held || op.Status == proto.Unknown}
+		*l = leg{slot: op.Slot, present: held || op.Status == proto.Unknown, sole: op.Flags&proto.Sole != 0}
 		if l.present && b.release != nil {
 			q.send(&round{ballot: b, decided: true}, i, *b.release)
 		}
 	} else if op.Status == proto.Gone {
-		l.present = false
+		*l = leg{}
 	} else if held {
-		l.slot = op.Slot
+		l.slot, l.sole = op.Slot, op.Flags&proto.Sole != 0
 	}
 
 	switch {
@@ -135,16 +140,22 @@ func (q *Quorum) count(r *round, i int, op *proto.Op) {
 
 // raise counts a grant, and starts the second step on those that have granted.
 func (q *Quorum) raise(r *round, granter int, fence int64) {
+	r.ballot.legs[granter].voted = true
 	if r.granted++; r.granted <= q.majority {
 		r.op.Fence = max(r.op.Fence, fence)
 	}
 	if r.granted < q.majority || r.ballot.release != nil {
 		return
 	}
+	// A server that grants late may know of a later holder than the fence allows for.
+	if fence > r.op.Fence {
+		r.failed++
+		return
+	}
 	op := r.op
 	op.Verb, op.Flags, op.Callers, r.fence = proto.Raise, proto.Granted, 1, op.Fence
 	for i, l := range r.ballot.legs {
-		if i == granter || r.granted == q.majority && l.slot != 0 {
+		if i == granter || r.granted == q.majority && l.voted {
 			q.send(r, i, op)
 		}
 	}

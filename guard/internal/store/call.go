@@ -40,17 +40,32 @@ func (s *Store) batch(n *transport.Node, ops []proto.Op) {
 		s.route(ops)
 		return
 	}
-	groups := s.split(ops)
+	s.run(n, s.split(ops))
+	s.sink.Replies(ops)
+}
+
+func (s *Store) run(n *transport.Node, groups []group) {
 	calls := make([]*transport.Call, len(groups))
 	for i := range groups {
 		s.encode(&groups[i])
 		calls[i] = &groups[i].Call
 	}
 	s.net.Run(n, calls)
+	var again []group
 	for i := range groups {
-		groups[i].decode()
+		g := &groups[i]
+		if !g.Forbidden() || len(g.ops) == 1 {
+			g.decode()
+			continue
+		}
+		// One key that the ACL denies must not fail the others.
+		for j := range g.ops {
+			again = append(again, group{ops: g.ops[j : j+1]})
+		}
 	}
-	s.sink.Replies(ops)
+	if again != nil {
+		s.run(n, again)
+	}
 }
 
 // route finds the nodes of ops, and queues them there.
@@ -104,7 +119,7 @@ func millis(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / t
 func verb(p proto.Params) (name string, short bool) {
 	short = p.Flags&proto.Sole != 0 || p.Verb == proto.Acquire && p.MinHold == 0 && p.Callers == 1
 	if short {
-		return "ARX"[p.Verb : p.Verb+1], true
+		return "ARXF"[p.Verb : p.Verb+1], true
 	}
 	return "arxft"[p.Verb : p.Verb+1], false
 }
@@ -115,7 +130,7 @@ func (s *Store) args(name string, p proto.Params, ops []*proto.Op) []any {
 	for _, op := range ops {
 		args = append(args, op.Key)
 	}
-	if name == "A" || name == "a" || name == "f" {
+	if p.Verb == proto.Acquire || p.Verb == proto.Raise {
 		args = append(args, s.counterFor(ops[0].Key))
 	}
 	args[2] = len(args) - 3
@@ -141,15 +156,14 @@ func (s *Store) encode(g *group) {
 	name, short := verb(p)
 	g.Key, g.Args = g.ops[0].Key, s.args(name, p, g.ops)
 	g.Ack = p.Verb != proto.Release && p.Verb != proto.Tell
-	if p.Verb == proto.Acquire {
-		s.net.SawLease(p.TTL)
-		g.Grants = p.Flags&proto.Granted == 0
+	if g.Ack && p.Flags&proto.Granted == 0 {
+		g.Grants, g.Stores = p.TTL, p.Verb == proto.Acquire
 	}
 	tickets, text := make([]secret, len(g.ops)), make([]byte, 0, len(g.ops)*tokenLen)
 	for i, op := range g.ops {
 		start := len(text)
 		text = append(appendToken(text, op.Token), op.Note...)
-		if !short && p.Verb != proto.Acquire {
+		if p.Verb == proto.Raise || !short && p.Verb != proto.Acquire {
 			text = strconv.AppendInt(append(text, ' '), int64(op.Slot), 10)
 			text = strconv.AppendInt(append(text, ' '), op.Fence, 10)
 		}

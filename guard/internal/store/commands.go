@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/latchkey/latchkey/guard/internal/proto"
 	"github.com/latchkey/latchkey/guard/internal/transport"
 )
 
@@ -15,31 +17,47 @@ import (
 const maxScriptArgs = 7000
 
 // commands is the server's command table. It is empty where COMMAND is denied.
-type commands map[string]*redis.CommandInfo
+type commands map[string]*spec
 
-func (s *Store) commandTable(ctx context.Context) (commands, error) {
+// A spec is what is known about one command.
+type spec struct {
+	arity, first, last, step int
+	readOnly                 bool
+	plain                    bool        // it has fixed keys, and Lua runs it as a client would
+	allowed                  atomic.Bool // this user has been seen to run it
+}
+
+func (s *Store) commandTable() (commands, error) {
 	if table := s.commands.Load(); table != nil {
 		return *table, nil
 	}
-	reply, err := s.client.Command(ctx).Result()
-	if err != nil && !transport.Denied(err) {
-		err, _ = transport.Explain(err)
-		return nil, unavailable(err)
-	}
-	// Keep only what is used: the whole reply is several hundred kilobytes.
-	table := make(commands, len(reply))
-	for name, c := range reply {
-		table[name] = &redis.CommandInfo{
-			Arity: c.Arity, Flags: c.Flags, FirstKeyPos: c.FirstKeyPos, LastKeyPos: c.LastKeyPos, StepCount: c.StepCount, ReadOnly: c.ReadOnly,
+	_, err, _ := s.fetching.Do("", func() (any, error) {
+		reply, err := s.client.Command(s.net.Quiet(context.Background())).Result()
+		if err != nil && !transport.Denied(err) {
+			err, _ = transport.Explain(err)
+			return nil, proto.Unavailable(err)
 		}
+		table := make(commands, len(reply))
+		for name, c := range reply {
+			odd := slices.ContainsFunc(c.Flags, func(f string) bool { return f == "noscript" || f == "movablekeys" || f == "blocking" })
+			table[name] = &spec{
+				arity: int(c.Arity), first: int(c.FirstKeyPos), last: int(c.LastKeyPos), step: int(c.StepCount), readOnly: c.ReadOnly,
+				plain: !odd && (c.FirstKeyPos > 0 || name == "publish") && name != "bitfield", // whose integers Lua would round
+			}
+		}
+		s.commands.Store(&table)
+		return nil, nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	s.commands.Store(&table)
-	return table, nil
+	return *s.commands.Load(), nil
 }
 
 // A write is one of the caller's commands, and what is known about it.
 type write struct {
 	redis.Cmder
+	spec     *spec // nil if the server has not described it
 	keys     []string
 	readOnly bool
 	// scriptable means that Lua runs it as MULTI would. That rules out what
@@ -66,12 +84,9 @@ func (t commands) describe(cmd redis.Cmder) write {
 		last = 0
 	}
 	if info != nil {
-		first, last, step = int(info.FirstKeyPos), int(info.LastKeyPos), int(info.StepCount)
-		arity := int(info.Arity)
-		w.readOnly = info.ReadOnly
-		w.scriptable = (first > 0 || name == "publish") && name != "bitfield" && len(args) <= maxScriptArgs &&
-			(len(args) == arity || arity < 0 && len(args) >= -arity) &&
-			!slices.ContainsFunc(info.Flags, func(f string) bool { return f == "noscript" || f == "movablekeys" || f == "blocking" })
+		first, last, step = info.first, info.last, info.step
+		w.spec, w.readOnly = info, info.readOnly
+		w.scriptable = info.plain && len(args) <= maxScriptArgs && (len(args) == info.arity || info.arity < 0 && len(args) >= -info.arity)
 	}
 	if last < 0 {
 		last += len(args)

@@ -24,9 +24,8 @@ const (
 )
 
 var (
-	commitSource  any = formatLua + commitLua
-	commitSHA     any = redis.NewScript(formatLua + commitLua).Hash()
-	errCommitLost     = fmt.Errorf("%w: the server no longer has it, and nothing was written", proto.ErrLost)
+	commitSource any = formatLua + commitLua
+	commitSHA    any = redis.NewScript(formatLua + commitLua).Hash()
 )
 
 // A commit is a caller's commands, and the tickets that they depend on.
@@ -52,28 +51,30 @@ func (c *checked) Args() []any { return c.args }
 // Commit runs cmds as one transaction, at most once, if the server has every
 // claim. Its error is the first command's, or says why none is known to have run.
 func (s *Store) Commit(ctx context.Context, claims []proto.Claim, cmds []redis.Cmder) error {
-	c, err := s.plan(ctx, claims, cmds)
+	c, err := s.plan(claims, cmds)
 	if err != nil {
 		return failAll(cmds, err)
 	}
 	key := c.claims[0].Key
 	n, err := s.net.Resolve(key)
 	if err != nil {
-		return failAll(cmds, unavailable(err))
+		return failAll(cmds, proto.Unavailable(err))
 	}
 	for start, load, asking := time.Now(), false, false; ; {
+		from := n.Client()
 		sent, unacked := c.try(ctx, n, load, asking)
 		explained, rejected := error(nil), false
 		if sent != nil {
 			explained, rejected = transport.Explain(sent)
 		}
-		to, ask := s.net.Redirect(n, key, sent)
+		to, ask := s.net.Redirect(from, key, sent)
 		switch {
 		case sent == nil && unacked != nil:
 			return fmt.Errorf("%w: %v", proto.ErrOutcomeUnknown, unacked) //nolint:errorlint // it must not look safe to retry
 		case sent == nil:
+			c.vouch()
 			return firstErr(cmds)
-		case errors.Is(sent, errCommitLost):
+		case errors.Is(sent, proto.ErrLost):
 			return failAll(cmds, sent)
 		case redis.HasErrorPrefix(sent, "NOSCRIPT") && !load:
 			load = true
@@ -84,19 +85,19 @@ func (s *Store) Commit(ctx context.Context, claims []proto.Claim, cmds []redis.C
 				time.Sleep(time.Millisecond)
 			}
 		case to != nil:
-			return failAll(cmds, unavailable(transport.ErrMoving))
+			return failAll(cmds, proto.Unavailable(transport.ErrMoving))
 		case redis.IsExecAbortError(sent), strings.Contains(sent.Error(), "redis: can't marshal"):
 			return firstErr(cmds)
 		case rejected || errors.Is(sent, redis.TxFailedErr) || errors.As(sent, new(unsent)):
-			return failAll(cmds, unavailable(explained))
+			return failAll(cmds, proto.Unavailable(explained))
 		default:
 			return failAll(cmds, fmt.Errorf("%w: %v", proto.ErrOutcomeUnknown, explained)) //nolint:errorlint // as above
 		}
 	}
 }
 
-func (s *Store) plan(ctx context.Context, claims []proto.Claim, cmds []redis.Cmder) (*commit, error) {
-	table, err := s.commandTable(ctx)
+func (s *Store) plan(claims []proto.Claim, cmds []redis.Cmder) (*commit, error) {
+	table, err := s.commandTable()
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +105,7 @@ func (s *Store) plan(ctx context.Context, claims []proto.Claim, cmds []redis.Cmd
 	slot, first := -1, ""
 	for i, cmd := range cmds {
 		w := table.describe(cmd)
-		c.writes[i], c.scripted = w, c.scripted && w.scriptable
+		c.writes[i], c.scripted = w, c.scripted && w.scriptable && (len(cmds) == 1 || w.spec.allowed.Load())
 		for _, key := range w.keys {
 			// Claims are in key order.
 			_, own := slices.BinarySearchFunc(claims, key, func(c proto.Claim, key string) int { return strings.Compare(c.Key, key) })
@@ -131,6 +132,16 @@ func (s *Store) plan(ctx context.Context, claims []proto.Claim, cmds []redis.Cmd
 		}
 	}
 	return c, nil
+}
+
+// vouch records that this user may run the commands that have succeeded. Until
+// then they go through MULTI itself, which runs none if the ACL denies one.
+func (c *commit) vouch() {
+	for _, w := range c.writes {
+		if err := w.Err(); w.spec != nil && (err == nil || errors.Is(err, redis.Nil)) {
+			w.spec.allowed.Store(true)
+		}
+	}
 }
 
 func untagged(a, b string) error {
@@ -211,7 +222,7 @@ func (c *commit) prepare(ctx context.Context, tx *redis.Tx, load, asking bool) e
 			err = step()
 		}
 		if isLost(err) {
-			return errCommitLost
+			return c.lost(err)
 		} else if err != nil {
 			return unsent{err}
 		}
@@ -241,6 +252,14 @@ func (c *commit) wrap(load bool, keys []string, command []any) []any {
 
 func isLost(err error) bool { return err != nil && redis.HasErrorPrefix(err, "LATCHKEYLOST") }
 
+// lost names the claim whose number ends the script's error.
+func (c *commit) lost(err error) error {
+	_, rest, _ := strings.Cut(err.Error(), "LATCHKEYLOST ")
+	number, _, _ := strings.Cut(rest, " ")
+	i, _ := strconv.Atoi(number)
+	return proto.StaleClaimError{Key: c.claims[min(max(i, 1), len(c.claims))-1].Key}
+}
+
 // outcome reads from the commands' errors whether the transaction ran.
 func (c *commit) outcome() error {
 	var refusal error
@@ -251,7 +270,7 @@ func (c *commit) outcome() error {
 		switch {
 		case err == nil || errors.Is(err, redis.Nil):
 		case c.scripted && isLost(err):
-			return errCommitLost
+			return c.lost(err)
 		case !errors.As(err, &reply) || errors.Is(err, redis.TxFailedErr):
 			return err
 		case redis.IsExecAbortError(err):

@@ -20,12 +20,13 @@ for i = 1, n do
     if type(t) == 'table' and not string.find(t.err, 'WRONGTYPE') then
       return t
     end
-    return redis.error_reply('LATCHKEYLOST the server no longer has this lease')
+    return redis.error_reply('LATCHKEYLOST ' .. i)
   end
-  -- Some servers expire keys between the scripts of one transaction, which
-  -- would leave it half applied.
-  if ARGV[2] == '1' and call('PTTL', key) < 50 then
-    call('PEXPIRE', key, 50)
+  -- Neither the key's expiry nor a full server may stop a transaction half
+  -- way. A full server lets a script go on once it has written.
+  local left = ARGV[2] == '1' and call('PTTL', key) or -1
+  if left >= 0 then
+    call('PEXPIRE', key, math.max(left, 50))
   end
 end
 if #ARGV == n + 2 then

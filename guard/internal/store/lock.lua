@@ -15,6 +15,15 @@ local n = #ARGV - 5
 local now, base, block = nil, 0, 0
 local rest = {} -- indexes left for the general path
 
+-- A quorum has chosen these fences: no later ticket here may get a lower one.
+if verb == 'F' or verb == 'f' then
+  local highest = tonumber(call('GET', KEYS[n + 1]) or 0) or 0
+  for i = 1, n do
+    highest = math.max(highest, match(ARGV[i + 5], ' (%d+)$') + ARGV[3] - 1)
+  end
+  call('SET', KEYS[n + 1], format('%d', highest))
+end
+
 -- Capital verbs first try the short form. They come before any function is
 -- defined, because Redis builds those again on every call.
 
@@ -35,8 +44,8 @@ if verb == 'A' or verb == 'a' then
       rest[#rest + 1] = i
     end
   end
-elseif verb == 'X' or verb == 'R' then
-  local values, mine, count = call('MGET', unpack(KEYS)), {}, 0
+elseif verb == 'X' or verb == 'R' or verb == 'F' then
+  local values, mine, count = call('MGET', unpack(KEYS, 1, n)), {}, 0
   for i = 1, n do
     local value, ticket = values[i], ARGV[i + 5]
     if not value or sub(value, 5, 40) ~= (#ticket == 36 and ticket or sub(ticket, 1, 36)) then
@@ -44,6 +53,9 @@ elseif verb == 'X' or verb == 'R' then
     elseif verb == 'X' then
       count = count + 1
       mine[count] = KEYS[i]
+    elseif verb == 'F' then
+      local start, finish = match(value, '^(%S+ %d+ )%d+(.*)$')
+      call('SET', KEYS[i], start .. match(ticket, ' (%d+)$') .. finish, 'PX', ttl)
     else
       call('PEXPIRE', KEYS[i], ttl)
       if #ticket > 36 and sub(value, 5, #ticket + 4) ~= ticket then

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ type Quorum struct {
 	stores   []*Store
 	majority int
 	sink     proto.Sink
+	errands  sync.WaitGroup // calls that each did not wait for
 
 	mu      sync.Mutex
 	ballots map[proto.Token]*ballot
@@ -88,6 +90,7 @@ func (q *Quorum) flush() {
 
 // Close finishes what has been submitted, and waits for every goroutine.
 func (q *Quorum) Close() {
+	q.errands.Wait()
 	var group sync.WaitGroup
 	for _, s := range q.stores {
 		group.Go(s.Close)
@@ -123,10 +126,10 @@ func each[T any](q *Quorum, enough int, fn func(*Store) (T, error)) (values []T,
 	}
 	results := make(chan result, len(q.stores))
 	for _, s := range q.stores {
-		go func() {
+		q.errands.Go(func() {
 			value, err := fn(s)
 			results <- result{value, err}
-		}()
+		})
 	}
 	for len(values) < enough && len(values)+len(errs) < len(q.stores) {
 		if r := <-results; r.err == nil {
@@ -145,7 +148,7 @@ func each[T any](q *Quorum, enough int, fn func(*Store) (T, error)) (values []T,
 func (q *Quorum) Ping() error {
 	_, errs, err := each(q, len(q.stores), func(s *Store) (struct{}, error) { return struct{}{}, s.Ping() })
 	if dup := q.distinct(); dup != nil {
-		return unavailable(dup)
+		return proto.Unavailable(dup)
 	}
 	if i := slices.IndexFunc(errs, proto.IsUnfit); i >= 0 {
 		return errs[i]
@@ -163,11 +166,13 @@ func (q *Quorum) Revoke(key string) error {
 func (q *Quorum) Inspect(key string) ([]Row, error) {
 	answers, errs, err := each(q, len(q.stores), func(s *Store) ([]Row, error) { return s.Inspect(key) })
 	var rows []Row
-	votes := map[string]int{}
-	for _, row := range slices.Concat(answers...) {
-		if votes[row.token]++; votes[row.token]+len(errs) == q.majority {
+	votes, all := map[string]int{}, slices.Concat(answers...)
+	// A server that granted late, or again after a restart, shows a later fence.
+	slices.SortStableFunc(all, func(a, b Row) int { return cmp.Compare(a.Fence, b.Fence) })
+	for _, row := range all {
+		if votes[row.token]++; votes[row.token] == 1 {
 			rows = append(rows, row)
 		}
 	}
-	return rows, err
+	return slices.DeleteFunc(rows, func(r Row) bool { return votes[r.token]+len(errs) < q.majority }), err
 }

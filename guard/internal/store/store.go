@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/latchkey/latchkey/guard/internal/proto"
 	"github.com/latchkey/latchkey/guard/internal/transport"
@@ -58,6 +59,7 @@ type Store struct {
 	tried    int32
 
 	commands atomic.Pointer[commands]
+	fetching singleflight.Group
 }
 
 // New returns a Store that reports to sink. It does no I/O.
@@ -78,7 +80,8 @@ func newStore(client redis.UniversalClient, cfg Config, inbox string, sink proto
 	}
 	s.net = transport.New(client, transport.Config{
 		Policy: cfg.Policy, Script: formatLua + lockLua + queueLua + verbsLua, Channel: s.channels + inbox,
-		Batch: s.batch, Message: s.message, Listening: sink.Listening,
+		Marker: s.counter + ":alone:",
+		Batch:  s.batch, Message: s.message, Listening: sink.Listening,
 	})
 	return s
 }

@@ -153,6 +153,9 @@ local function release(slot, token, note)
     due = math.min(due, kept)
     last = holders == 1 and head == 0 and 0 or last
     extend(kept)
+    if head ~= 0 then
+      publish(get(head), 'n', note) -- so that it learns when to ask again
+    end
   else
     drop(slot, t)
   end
@@ -250,9 +253,6 @@ for _, i in ipairs(rest) do
   else
     if fence == 0 then
       fence = tonumber(sub(get(slot), FENCE + 1, FENCE + 16)) or 0
-    elseif verb == 'f' and fence + ARGV[3] > (tonumber(call('GET', KEYS[n + 1]) or 0) or 0) then
-      -- A quorum chose this fence: no later ticket here may get a lower one.
-      call('SET', KEYS[n + 1], format('%d', fence + ARGV[3] - 1))
     end
     status, at, given, count, wake, holder = renew(slot, token, note, fence)
   end

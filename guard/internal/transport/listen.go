@@ -31,6 +31,9 @@ func (n *Node) listen() {
 
 		pause := time.NewTimer(redialAfter)
 		confirmed, err := n.receive(ctx)
+		if confirmed {
+			n.suspect() // Redis 6.2 can come back with its scripts
+		}
 		if Denied(err) {
 			n.net.warnPush.Do(func() {
 				n.net.Logger().Warn("latchkey: the server refuses SUBSCRIBE, so waiters poll and Revoke is noticed at the next renewal", "error", err)

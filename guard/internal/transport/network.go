@@ -31,6 +31,7 @@ type Config struct {
 	Policy
 	Script    string
 	Channel   string
+	Marker    string                  // starts the name of a key that Lockers may share a fact through
 	Batch     func(*Node, []proto.Op) // sends Ops; the Node is nil if it is not known yet
 	Message   func(payload string)
 	Listening func(bool)
@@ -52,18 +53,17 @@ func IsCluster(client redis.UniversalClient) bool {
 // A Network is the servers behind one client.
 type Network struct {
 	Config
-	ctx     context.Context // for requests
-	open    context.Context // ends at Close
-	close   context.CancelFunc
-	group   sync.WaitGroup
-	longest atomic.Int64 // lease
+	ctx   context.Context // for requests
+	open  context.Context // ends at Close
+	close context.CancelFunc
+	group sync.WaitGroup
 
 	warnInfo, warnPush sync.Once
 
 	only     *Node // unless it is a cluster
 	cluster  clusterClient
-	slots    []atomic.Pointer[Node]
-	unrouted *Batcher // finding a slot's node may block
+	mapped   atomic.Bool // the client has loaded its slot map, so asking it does no I/O
+	unrouted *Batcher    // for Ops that come before that
 
 	mu    sync.Mutex
 	nodes map[string]*Node
@@ -77,11 +77,9 @@ type Network struct {
 func New(client redis.UniversalClient, cfg Config) *Network {
 	w := &Network{Config: cfg, ctx: cfg.Quiet(context.Background()), nodes: map[string]*Node{}}
 	w.open, w.close = context.WithCancel(w.ctx)
-	w.SawLease(cfg.TTL)
 	if w.cluster, _ = client.(clusterClient); w.cluster == nil {
 		w.only = w.node("", client)
 	} else {
-		w.slots = make([]atomic.Pointer[Node], Slots)
 		w.unrouted = NewBatcher(&w.group, func(ops []proto.Op) { cfg.Batch(nil, ops) })
 	}
 	return w
@@ -89,13 +87,6 @@ func New(client redis.UniversalClient, cfg Config) *Network {
 
 // IsCluster reports whether keys must share a slot to share a command.
 func (w *Network) IsCluster() bool { return w.cluster != nil }
-
-// SawLease records a lease's length: a restart is waited out for the longest.
-func (w *Network) SawLease(ttl time.Duration) {
-	for old := w.longest.Load(); int64(ttl) > old && !w.longest.CompareAndSwap(old, int64(ttl)); {
-		old = w.longest.Load()
-	}
-}
 
 // Submit queues each Op for its key's node. It does not block.
 func (w *Network) Submit(ops []proto.Op) {
@@ -105,8 +96,10 @@ func (w *Network) Submit(ops []proto.Op) {
 	}
 	for i := range ops {
 		batcher := w.unrouted
-		if n := w.slots[Slot(ops[i].Key)].Load(); n != nil {
-			batcher = n.Batcher
+		if w.mapped.Load() {
+			if n, err := w.Resolve(ops[i].Key); err == nil {
+				batcher = n.Batcher
+			}
 		}
 		batcher.Submit(ops[i : i+1]...)
 	}
@@ -132,71 +125,62 @@ func (w *Network) node(addr string, client redis.UniversalClient) *Node {
 			client, w.owned = own, append(w.owned, own)
 		}
 	}
-	if client != nil {
-		n.client.Store(&client)
+	if old := n.client.Load(); client != nil && (old == nil || *old != client) {
+		n.client.Store(new(client))
 	}
 	return n
 }
 
-// Resolve returns the Node that is believed to have key.
+// Resolve returns the Node that the client believes has key. The client is
+// asked every time, since it is the one that hears of a failover.
 func (w *Network) Resolve(key string) (*Node, error) {
 	if w.only != nil {
 		return w.only, nil
-	}
-	slot := &w.slots[Slot(key)]
-	if n := slot.Load(); n != nil {
-		return n, nil
 	}
 	client, err := w.cluster.MasterForKey(w.ctx, key)
 	if err != nil {
 		err, _ = Explain(err)
 		return nil, err
 	}
-	n := w.node(client.Options().Addr, client)
-	slot.Store(n)
-	return n, nil
+	w.mapped.Store(true)
+	return w.node(client.Options().Addr, client), nil
 }
 
 // Redirect learns from an error that from gave for key. It returns the Node to
 // try instead, if any, and whether that must be told ASKING first.
-func (w *Network) Redirect(from *Node, key string, err error) (to *Node, asking bool) {
+func (w *Network) Redirect(from redis.UniversalClient, key string, err error) (to *Node, asking bool) {
 	if w.cluster == nil || err == nil {
 		return nil, false
 	}
 	if addr, ok := redis.IsAskError(err); ok {
 		return w.node(addr, nil), true
 	}
-	slot := &w.slots[Slot(key)]
 	addr, moved := redis.IsMovedError(err)
-	if !moved && fromServer(err) && !redis.IsClusterDownError(err) && !redis.IsReadOnlyError(err) {
-		return nil, false
+	if moved || !fromServer(err) || redis.IsClusterDownError(err) || redis.IsReadOnlyError(err) {
+		w.cluster.ReloadState(w.ctx)
 	}
-	w.cluster.ReloadState(w.ctx)
-	stale := from.Client()
-	slot.Store(nil)
-	switch n, _ := w.Resolve(key); {
-	case moved:
-		to = w.node(addr, nil)
-		slot.Store(to)
-	case errors.Is(err, redis.ErrClosed) && n != nil && n.Client() != stale:
-		to = n // the cluster client has replaced its client for that node
-	default:
-		slot.Store(nil) // ask again when the map has been reloaded
+	if moved {
+		return w.node(addr, nil), false
 	}
-	return to, false
+	// The cluster client closes its client for a node that has left its map.
+	if n, _ := w.Resolve(key); errors.Is(err, redis.ErrClosed) && n != nil && n.Client() != from {
+		return n, false
+	}
+	return nil, false
 }
 
 // Run sends calls to n, and follows a cluster's redirections.
 func (w *Network) Run(n *Node, calls []*Call) { w.run(n, calls, 3) }
 
 func (w *Network) run(n *Node, calls []*Call, hops int) {
+	from := n.Client()
 	n.run(calls)
 	if w.cluster == nil {
 		return
 	}
 	redirected := map[*Node][]*Call{}
 	for _, c := range calls {
-		if to, asking := w.Redirect(n, c.Key, c.raw); to != nil {
+		if to, asking := w.Redirect(from, c.Key, c.raw); to != nil {
 			c.asking, c.Err, c.Rejected = asking, ErrMoving, true
 			redirected[to] = append(redirected[to], c)
 		}

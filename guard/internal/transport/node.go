@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,10 +17,11 @@ const ackWait = 500
 
 // A Call is one run of the lock script, and then its result.
 type Call struct {
-	Key    string // for routing
-	Args   []any  // as for EVALSHA; the first two are filled in when it is sent
-	Grants bool   // it may take a lock that this Locker did not hold
-	Ack    bool   // it counts only once the replicas have it
+	Key    string        // for routing
+	Args   []any         // as for EVALSHA; the first two are filled in when it is sent
+	Grants time.Duration // the lease, if it may take a lock that this Locker did not hold
+	Stores bool          // it adds a ticket, so it is not even sent to a server that may not grant
+	Ack    bool          // it counts only once the replicas have it
 
 	Reply    any   // also set when only the acknowledgement failed
 	Err      error // explained
@@ -34,6 +36,9 @@ func (c *Call) fail(err error) {
 	c.Err, c.Rejected = Explain(err)
 }
 
+// Forbidden reports whether the ACL refused the call as a whole.
+func (c *Call) Forbidden() bool { return c.raw != nil && redis.IsPermissionError(c.raw) }
+
 // Once is a command that go-redis does not send again after a network error.
 type Once struct{ redis.Cmder }
 
@@ -47,6 +52,7 @@ type Node struct {
 	client atomic.Pointer[redis.UniversalClient]
 
 	listening atomic.Bool
+	wary      atomic.Bool // the server may evict, or has restarted
 
 	mu       sync.Mutex
 	server   server
@@ -77,7 +83,14 @@ func (n *Node) Replicas() int {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.server.replicas
+	return n.server.required(time.Now())
+}
+
+// Settling reports whether a replica that has gone is still being waited for.
+func (n *Node) Settling() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.net.Replicas < 0 && n.server.required(time.Now()) > n.server.have
 }
 
 // Wait returns a WAIT for the replicas, and a function that reads its result.
@@ -86,16 +99,22 @@ func (n *Node) Wait(ctx context.Context, replicas int) (redis.Cmder, func() erro
 	return Once{cmd}, func() error {
 		err := unacknowledged(cmd.Val(), replicas, cmd.Err())
 		if err != nil {
-			n.mu.Lock()
-			n.server.probed = time.Time{} // look again with the next request
-			n.mu.Unlock()
+			n.suspect()
 		}
 		return err
 	}
 }
 
+// suspect makes the next request look at the server again.
+func (n *Node) suspect() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.server.probed = time.Time{}
+}
+
 // observe takes the result of INFO, and reports whether the server is another.
-func (n *Node) observe(text string, err error) (replaced bool, _ error) {
+func (n *Node) observe(cmd *redis.StringCmd, asked time.Time) (replaced bool, _ error) {
+	text, err := cmd.Result()
 	if err != nil && !Denied(err) {
 		return false, err
 	}
@@ -108,7 +127,8 @@ func (n *Node) observe(text string, err error) (replaced bool, _ error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	replaced = in["run_id"] != n.server.info["run_id"]
-	n.server.observe(in, time.Now(), n.net.cluster != nil)
+	n.server.observe(in, asked, time.Now())
+	n.wary.Store(n.server.evicts() != nil || !n.server.emptyAt.IsZero())
 	if replaced || n.script == nil {
 		source := n.net.Script + "-- " + in["run_id"]
 		n.script = &script{source, redis.NewScript(source).Hash()}
@@ -120,8 +140,32 @@ func (n *Node) observe(text string, err error) (replaced bool, _ error) {
 }
 
 func (n *Node) probe() error {
-	_, err := n.observe(n.Client().Info(n.net.ctx).Result())
-	return err
+	asked := time.Now()
+	if _, err := n.observe(n.Client().Info(n.net.ctx), asked); err != nil {
+		return err
+	}
+	n.shareGrace()
+	return nil
+}
+
+// shareGrace finds out when any Locker first saw this primary without a
+// replica, so that short-lived processes do not each wait out the grace.
+func (n *Node) shareGrace() {
+	const kept = time.Hour // as long as Redis shows that it has had a replica, by default
+	n.mu.Lock()
+	alone := n.net.Replicas < 0 && !n.server.shortAt.IsZero() && n.server.have == 0 && n.server.info["cluster_enabled"] != "1"
+	key := n.net.Marker + n.server.info["run_id"] + ":" + strconv.Itoa(n.server.info.syncs())
+	n.mu.Unlock()
+	if !alone {
+		return
+	}
+	n.Client().SetArgs(n.net.ctx, key, "", redis.SetArgs{Mode: "NX", TTL: kept})
+	left := n.Client().PTTL(n.net.ctx, key).Val()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if since := time.Now().Add(left - kept); left > 0 && since.Before(n.server.shortAt) {
+		n.server.shortAt = since
+	}
 }
 
 // Check reports whether the server can grant locks now.
@@ -131,25 +175,32 @@ func (n *Node) Check() error {
 		return err
 	}
 	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.server.info["role"] == "slave" {
+	replica := n.server.info["role"] == "slave"
+	n.mu.Unlock()
+	if replica {
 		return errors.New("the server is a read-only replica: connect to its primary")
 	}
-	return n.refusal(time.Now())
+	return n.refusal(n.net.TTL)
 }
 
-// refusal returns why no lock may be granted. n.mu is held.
-func (n *Node) refusal(now time.Time) error {
+// refusal returns why no lease of that length may be granted. Others who lock
+// the same key are taken to use that lease, or the default one.
+func (n *Node) refusal(lease time.Duration) error {
+	if !n.wary.Load() {
+		return nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	if err := n.server.evicts(); err != nil && !n.net.AllowEviction {
 		return err
 	}
-	return n.server.recovering(now, time.Duration(n.net.longest.Load()))
+	return n.server.recovering(time.Now(), max(lease, n.net.TTL))
 }
 
 // run sends calls in one round trip, or in three if the script is missing.
 func (n *Node) run(calls []*Call) {
 	n.mu.Lock()
-	known := n.script != nil && (n.net.AllowEviction || n.server.evicts() == nil)
+	known := n.script != nil && (!n.wary.Load() || n.net.AllowEviction || n.server.evicts() == nil)
 	n.mu.Unlock()
 	if known {
 		n.send(calls, false)
@@ -172,7 +223,7 @@ func (n *Node) run(calls []*Call) {
 func (n *Node) send(calls []*Call, load bool) {
 	ctx, now, replicas := n.net.ctx, time.Now(), n.Replicas()
 	n.mu.Lock()
-	script, refusal := n.script, n.refusal(now)
+	script := n.script
 	probe := n.server.info["run_id"] != "" && (load || now.Sub(n.server.probed) > probeEvery)
 	if probe {
 		n.server.probed = now
@@ -181,9 +232,11 @@ func (n *Node) send(calls []*Call, load bool) {
 
 	cmds, results, ack := make([]redis.Cmder, 0, len(calls)+2), make([]*redis.Cmd, len(calls)), false
 	for i, c := range calls {
-		if c.Grants && refusal != nil {
-			c.Reply, c.raw, c.Err, c.Rejected = nil, nil, refusal, true
-			continue
+		if c.Stores {
+			if err := n.refusal(c.Grants); err != nil {
+				c.Reply, c.raw, c.Err, c.Rejected = nil, nil, err, true
+				continue
+			}
 		}
 		if c.asking {
 			cmds = append(cmds, redis.NewCmd(ctx, "asking"))
@@ -211,7 +264,7 @@ func (n *Node) send(calls []*Call, load bool) {
 
 	var doubt error
 	if probe {
-		doubt = n.recheck(info, replicas)
+		doubt = n.recheck(info, now, replicas)
 	}
 	if acked != nil && doubt == nil {
 		doubt = acked()
@@ -227,14 +280,15 @@ func (n *Node) send(calls []*Call, load bool) {
 		}
 		if err != nil {
 			c.fail(err)
+			n.suspect()
 			continue
 		}
 		c.Reply, c.raw, c.Err, c.Rejected, answered = reply, nil, nil, false, true
 		if c.Ack {
 			c.Err = doubt
 		}
-		if c.Grants && probe && c.Err == nil {
-			c.Err = n.refused()
+		if c.Grants > 0 && c.Err == nil {
+			c.Err = n.refusal(c.Grants)
 		}
 	}
 	if answered {
@@ -247,20 +301,14 @@ func (n *Node) send(calls []*Call, load bool) {
 
 // recheck takes an INFO that rode along with calls, and returns an error if
 // they were sent on a wrong assumption.
-func (n *Node) recheck(info *redis.StringCmd, replicas int) error {
-	switch replaced, _ := n.observe(info.Result()); {
+func (n *Node) recheck(info *redis.StringCmd, asked time.Time, replicas int) error {
+	switch replaced, _ := n.observe(info, asked); {
 	case replaced:
 		return errReplaced
 	case n.Replicas() > replicas:
 		return errors.New("a new replica has yet to acknowledge the write")
 	}
 	return nil
-}
-
-func (n *Node) refused() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.refusal(time.Now())
 }
 
 // A Conn is a client, or one of its connections.

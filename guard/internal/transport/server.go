@@ -36,18 +36,26 @@ func (in info) int(name string) int {
 	return n
 }
 
-// replicas counts those that are in step.
-func (in info) replicas() (n int) {
+// replicas counts those that are in step. silent is for how long the others
+// have not reported, at least, or 0 if none is connected.
+func (in info) replicas() (n int, silent time.Duration) {
 	for i := range in.int("connected_slaves") {
 		replica := in["slave"+strconv.Itoa(i)]
 		_, lag, _ := strings.Cut(replica, "lag=")
 		lag, _, _ = strings.Cut(lag, ",")
-		if seconds, _ := strconv.Atoi(lag); strings.Contains(replica, "state=online") && seconds <= maxLag {
+		switch seconds, _ := strconv.Atoi(lag); {
+		case !strings.Contains(replica, "state=online"):
+		case seconds <= maxLag:
 			n++
+		default:
+			silent = (maxLag + 1) * time.Second
 		}
 	}
-	return n
+	return n, silent
 }
+
+// syncs counts the replicas that this run of the server has ever served.
+func (in info) syncs() int { return in.int("sync_full") + in.int("sync_partial_ok") }
 
 // promotedFrom reports whether in was a replica of old.
 func (in info) promotedFrom(old info) bool {
@@ -61,13 +69,15 @@ type server struct {
 	probed   time.Time
 	heard    time.Time // when the last answered request was sent
 	replicas int       // that must acknowledge
-	shortAt  time.Time // since when there have been fewer
+	have     int       // that are in step
+	shortAt  time.Time // since when that has been fewer
 	emptyAt  time.Time // when it may have lost its data, at the latest
 }
 
-// observe takes a fresh INFO.
-func (s *server) observe(in info, now time.Time, cluster bool) {
-	old, have := s.info, in.replicas()
+// observe takes an INFO that was asked for and answered at these times.
+func (s *server) observe(in info, asked, now time.Time) {
+	old := s.info
+	have, silent := in.replicas()
 	replaced := old["run_id"] != "" && in["run_id"] != "" && old["run_id"] != in["run_id"]
 	promoted := in.promotedFrom(old) && in["master_replid"] != old["master_replid"]
 	if replaced {
@@ -86,19 +96,25 @@ func (s *server) observe(in info, now time.Time, cluster bool) {
 		s.replicas = 0
 		// It has had a replica, which may have left a moment ago to take over.
 		// A cluster hands over without such a gap.
-		if !promoted && !cluster && in["role"] == "master" && in["repl_backlog_active"] == "1" &&
-			in.int("sync_full")+in.int("sync_partial_ok") > 0 {
+		if !promoted && in["cluster_enabled"] != "1" && in["role"] == "master" && in["repl_backlog_active"] == "1" && in.syncs() > 0 {
 			s.replicas = 1
 		}
 		s.shortAt = time.Time{}
 	}
-	if have < s.replicas && s.shortAt.IsZero() {
-		s.shortAt = now
-	}
-	if have >= s.replicas || now.Sub(s.shortAt) >= replicaGrace {
+	if have >= s.replicas {
 		s.replicas, s.shortAt = have, time.Time{}
+	} else if s.shortAt.IsZero() {
+		s.shortAt = asked.Add(-silent)
 	}
-	s.info, s.probed, s.heard = in, now, now
+	s.info, s.have, s.probed, s.heard = in, have, now, asked
+}
+
+// required returns how many replicas must acknowledge a write sent now.
+func (s *server) required(now time.Time) int {
+	if !s.shortAt.IsZero() && now.Sub(s.shortAt) >= replicaGrace {
+		s.replicas, s.shortAt = s.have, time.Time{}
+	}
+	return s.replicas
 }
 
 // evicts returns an error if the server may drop a live lock to free memory.
@@ -111,13 +127,14 @@ func (s *server) evicts() error {
 		"set it to noeviction, or accept the risk with guard.AllowEviction")
 }
 
-// recovering returns an error while leases that the server forgot may be live.
-func (s *server) recovering(now time.Time, longest time.Duration) error {
-	if s.emptyAt.IsZero() || now.Sub(s.emptyAt) >= longest {
+// recovering returns an error while a lease of that length, which the server
+// has forgotten, may be live.
+func (s *server) recovering(now time.Time, lease time.Duration) error {
+	if s.emptyAt.IsZero() || now.Sub(s.emptyAt) >= lease {
 		return nil
 	}
 	return fmt.Errorf("the server has restarted and may have forgotten its locks: none is granted for another %v, until earlier leases have run out",
-		(longest - now.Sub(s.emptyAt)).Round(time.Millisecond))
+		(lease - now.Sub(s.emptyAt)).Round(time.Millisecond))
 }
 
 var errReplaced = errors.New("the server was replaced during the request")

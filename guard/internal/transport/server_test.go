@@ -24,8 +24,8 @@ func TestOnlyAServerThatMayHaveForgottenIsWaitedOut(t *testing.T) {
 	} {
 		var s server
 		now := time.Now()
-		s.observe(parseInfo(old), now.Add(-c.idle), false)
-		s.observe(parseInfo(c.info), now, false)
+		s.observe(parseInfo(old), now.Add(-c.idle), now.Add(-c.idle))
+		s.observe(parseInfo(c.info), now, now)
 		if s.recovering(now.Add(c.want), 10*time.Second) != nil || c.want > 0 && s.recovering(now.Add(c.want-1), 10*time.Second) == nil {
 			t.Errorf("%s: want a wait of %v, and it was empty %v ago", name, c.want, now.Sub(s.emptyAt))
 		}

@@ -45,7 +45,9 @@ type Hold struct {
 	seat      int32
 	ahead     int32
 	timer     timer
-	counted   bool // ahead includes other Lockers' callers
+	commits   int32 // in flight, or of unknown outcome
+	spent     bool  // neither it nor any that re-entered from it still holds
+	counted   bool  // ahead includes other Lockers' callers
 	contended bool
 	arrived   time.Duration
 

@@ -160,7 +160,7 @@ func (t *Table) pass(h *Hold) {
 	k, l := h.ticket, h.line
 	k.members.remove(h)
 	k.prev = h.Trace.read()
-	if limit := h.limit.Load(); limit == 0 || int64(t.now) < limit {
+	if !h.spent {
 		k.live--
 	}
 	switch {

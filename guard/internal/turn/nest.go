@@ -12,6 +12,7 @@ type nest struct {
 	queue, running list
 	limit          int32  // of those running
 	over           bool   // the parent has left
+	doubt          bool   // one that has left may yet write
 	prev           string // the note of the last to end
 }
 
@@ -37,6 +38,8 @@ func (t *Table) enterNested(h, parent *Hold) {
 		t.end(h, wrongLimit(inner, n.limit))
 	case outer != 1 && outer != inner:
 		t.end(h, fmt.Errorf("%w: the context holds it as %s, and this call asks for it as %s", proto.ErrUpgrade, kind(outer), kind(inner)))
+	case n.doubt:
+		t.end(h, errDoubt)
 	case n.queue.len >= t.maxWaiters:
 		t.end(h, t.crowded())
 	default:
@@ -95,6 +98,7 @@ func (t *Table) admitNested(parent *Hold) {
 func (t *Table) vacate(h *Hold) {
 	if h.nest != nil && h.nest.running.len > 0 {
 		h.nest.over = true
+		t.reckon(h)
 		return
 	}
 	t.timers.set(alarm{hold: h, at: Never})
@@ -105,8 +109,50 @@ func (t *Table) vacate(h *Hold) {
 	}
 	parent.nest.running.remove(h)
 	parent.nest.prev = h.Trace.read()
+	if h.commits > 0 || h.nest != nil && h.nest.doubt {
+		parent.nest.doubt = true
+		t.refuseNested(parent.nest, errDoubt)
+	}
 	if t.admitNested(parent); parent.nest.over {
 		t.vacate(parent)
+	}
+}
+
+// The server cannot tell siblings apart, so it would accept the late write.
+var errDoubt = fmt.Errorf("%w: an earlier call that re-entered this lease may yet write", proto.ErrOutcomeUnknown)
+
+func (t *Table) refuseNested(n *nest, err error) {
+	for n.queue.front != nil {
+		waiter := n.queue.front
+		n.queue.remove(waiter)
+		t.end(waiter, err)
+	}
+}
+
+// holds reports whether h, or any Hold that re-entered from it, is Holding.
+func (h *Hold) holds() bool {
+	if h.State() == Holding || h.nest == nil {
+		return h.State() == Holding
+	}
+	for child := h.nest.running.front; child != nil; child = child.next {
+		if child.holds() {
+			return true
+		}
+	}
+	return false
+}
+
+// reckon stops renewing h's ticket once all who are still under it have passed
+// their maximum hold.
+func (t *Table) reckon(h *Hold) {
+	for h.Parent != nil {
+		h = h.Parent
+	}
+	if k := h.ticket; !h.spent && !h.holds() {
+		h.spent = true
+		if k.live--; k.live == 0 {
+			t.lose(k, errMaxHold)
+		}
 	}
 }
 
@@ -120,11 +166,7 @@ func (t *Table) loseHold(h *Hold, err error) {
 	if h.nest == nil {
 		return
 	}
-	for n := h.nest; n.queue.front != nil; {
-		waiter := n.queue.front
-		n.queue.remove(waiter)
-		t.end(waiter, err)
-	}
+	t.refuseNested(h.nest, err)
 	for child := h.nest.running.front; child != nil; child = child.next {
 		t.loseHold(child, err)
 	}

@@ -17,7 +17,6 @@ import (
 
 var (
 	errHeld    = fmt.Errorf("%w: another caller holds it", proto.ErrBusy)
-	errSilent  = errors.New("no reply")
 	errGone    = fmt.Errorf("%w: the server no longer has it", proto.ErrLost)
 	errRevoked = fmt.Errorf("%w: %w", proto.ErrLost, proto.ErrRevoked)
 	errMaxHold = fmt.Errorf("%w: the maximum hold has passed", proto.ErrLost)
@@ -178,18 +177,20 @@ func (t *Table) BeginCommit(h *Hold) (proto.Claim, error) {
 		return proto.Claim{}, errEnded
 	}
 	h.ticket.commits++
+	h.commits++
 	return proto.Claim{Key: h.Key, Token: h.ticket.token, Slot: h.ticket.slot}, nil
 }
 
 // EndCommit records how a commit ended. One whose outcome is unknown stays
 // counted: it may yet arrive, and must not pass under the next caller.
-func (t *Table) EndCommit(h *Hold, unknown bool, lost error) {
+func (t *Table) EndCommit(h *Hold, err error) {
 	k := h.ticket
-	if !unknown {
+	if !errors.Is(err, proto.ErrOutcomeUnknown) {
 		k.commits--
+		h.commits--
 	}
-	if lost != nil {
-		t.lose(k, lost)
+	if stale, ok := errors.AsType[proto.StaleClaimError](err); ok && stale.Key == h.Key {
+		t.lose(k, err)
 		t.advance(k.line)
 	}
 }
@@ -216,16 +217,11 @@ func (t *Table) expire(h *Hold) {
 		t.overdue(h)
 		t.advance(h.line)
 	case h.State() == Leaving:
-		t.settle(h.ticket, nil, errSilent)
+		t.settle(h.ticket, nil, proto.ErrSilent)
 	default:
 		t.loseHold(h, errMaxHold)
-		if h.Parent == nil {
-			k := h.ticket
-			if k.live--; k.live == 0 {
-				t.lose(k, errMaxHold)
-				t.advance(k.line)
-			}
-		}
+		t.reckon(h)
+		t.advance(h.ticket.line)
 	}
 }
 

@@ -118,7 +118,7 @@ func (t *Table) tend(k *ticket) {
 	}
 	if k.awaiting && t.now >= k.sent+t.patience(k) {
 		k.awaiting, k.due = false, t.now
-		if !t.failed(k, errSilent) {
+		if !t.failed(k, proto.ErrSilent) {
 			return
 		}
 		k.due = t.now
@@ -153,7 +153,7 @@ func (t *Table) failed(k *ticket, err error) bool {
 			return false
 		}
 	case serving:
-		if k.renewErr == nil || err != errSilent { //nolint:errorlint // never wrapped
+		if k.renewErr == nil || err != proto.ErrSilent { //nolint:errorlint // never wrapped
 			k.renewErr = err
 		}
 	default:

@@ -108,7 +108,7 @@ func TestWhatEndsATurn(t *testing.T) {
 		"its time":           {exclusive, exclusive, func(b *bench, _ *Hold) { b.Tick(b.now + turnTime) }},
 		"a loss":             {exclusive, exclusive, func(b *bench, h *Hold) { b.Push(proto.Push{Kind: proto.PushRevoke, Key: "k", Token: h.ticket.token}) }},
 		"a commit in flight": {exclusive, exclusive, func(b *bench, h *Hold) { _, _ = b.BeginCommit(h) }},
-		"an unknown commit":  {exclusive, exclusive, func(b *bench, h *Hold) { _, _ = b.BeginCommit(h); b.EndCommit(h, true, nil) }},
+		"an unknown commit":  {exclusive, exclusive, func(b *bench, h *Hold) { _, _ = b.BeginCommit(h); b.EndCommit(h, proto.ErrOutcomeUnknown) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t)

@@ -55,16 +55,14 @@ func (l *line) known(h *Hold, k *ticket) bool {
 func (l *line) reason(h *Hold) error {
 	switch k := l.blocked(); {
 	case l.err != nil:
-		return unavailable(l.err)
+		return proto.Unavailable(l.err)
 	case k != nil:
 		return obstacles[k.busy]
 	case h.contended || h.blocks != l.blocks:
 		return errHeld
 	}
-	return unavailable(errSilent)
+	return proto.Unavailable(proto.ErrSilent)
 }
-
-func unavailable(err error) error { return fmt.Errorf("%w: %w", proto.ErrUnavailable, err) }
 
 // overdue refuses h, whose deadline has passed, or sets it aside until the
 // reason is known.
@@ -124,11 +122,11 @@ func (t *Table) refuseAll(l *line, err error) {
 func (t *Table) fail(l *line, err error) {
 	if proto.IsUnfit(err) {
 		l.err = err
-		t.refuseAll(l, unavailable(err))
+		t.refuseAll(l, proto.Unavailable(err))
 		return
 	}
 	// Silence says less than any error. The tickets of a semaphore fail together.
-	if l.err == nil || err != errSilent { //nolint:errorlint // never wrapped
+	if l.err == nil || err != proto.ErrSilent { //nolint:errorlint // never wrapped
 		l.err = err
 	}
 	if t.now >= l.retryAt {
