@@ -35,9 +35,10 @@ var (
 // the caller's own commands. What Lua cannot run faithfully goes through
 // WATCH instead, in three.
 type commit struct {
-	claims   []proto.Claim
-	writes   []write
-	scripted bool
+	claims     []proto.Claim
+	writes     []write
+	scriptable bool
+	scripted   bool // in the present attempt
 }
 
 // checked is a command that is sent as the script around it.
@@ -63,6 +64,9 @@ func (s *Store) Commit(ctx context.Context, claims []proto.Claim, cmds []redis.C
 	for start, load, asking := time.Now(), false, false; ; {
 		from := n.Client()
 		sent, unacked := c.try(ctx, n, load, asking)
+		if sent == nil || errors.Is(sent, redis.TxFailedErr) {
+			c.vouch()
+		}
 		explained, rejected := error(nil), false
 		if sent != nil {
 			explained, rejected = transport.Explain(sent)
@@ -72,7 +76,6 @@ func (s *Store) Commit(ctx context.Context, claims []proto.Claim, cmds []redis.C
 		case sent == nil && unacked != nil:
 			return fmt.Errorf("%w: %v", proto.ErrOutcomeUnknown, unacked) //nolint:errorlint // it must not look safe to retry
 		case sent == nil:
-			c.vouch()
 			return firstErr(cmds)
 		case errors.Is(sent, proto.ErrLost):
 			return failAll(cmds, sent)
@@ -101,11 +104,11 @@ func (s *Store) plan(claims []proto.Claim, cmds []redis.Cmder) (*commit, error) 
 	if err != nil {
 		return nil, err
 	}
-	c := &commit{claims: claims, writes: make([]write, len(cmds)), scripted: len(cmds) > 0 && len(claims)*len(cmds) <= maxChecks}
+	c := &commit{claims: claims, writes: make([]write, len(cmds)), scriptable: len(cmds) > 0 && len(claims)*len(cmds) <= maxChecks}
 	slot, first := -1, ""
 	for i, cmd := range cmds {
 		w := table.describe(cmd)
-		c.writes[i], c.scripted = w, c.scripted && w.scriptable && (len(cmds) == 1 || w.spec.allowed.Load())
+		c.writes[i], c.scriptable = w, c.scriptable && w.scriptable
 		for _, key := range w.keys {
 			// Claims are in key order.
 			_, own := slices.BinarySearchFunc(claims, key, func(c proto.Claim, key string) int { return strings.Compare(c.Key, key) })
@@ -134,11 +137,11 @@ func (s *Store) plan(claims []proto.Claim, cmds []redis.Cmder) (*commit, error) 
 	return c, nil
 }
 
-// vouch records that this user may run the commands that have succeeded. Until
-// then they go through MULTI itself, which runs none if the ACL denies one.
+// vouch records that this user may run the commands that MULTI has accepted.
+// Until then they go through MULTI itself, which runs none if the ACL denies one.
 func (c *commit) vouch() {
 	for _, w := range c.writes {
-		if err := w.Err(); w.spec != nil && (err == nil || errors.Is(err, redis.Nil)) {
+		if err := w.Err(); w.spec != nil && (err == nil || errors.Is(err, redis.Nil) || errors.Is(err, redis.TxFailedErr)) {
 			w.spec.allowed.Store(true)
 		}
 	}
@@ -156,6 +159,7 @@ func (u unsent) Unwrap() error { return u.error }
 // try makes one attempt. failed is nil if the commands ran, whatever each of
 // them replied.
 func (c *commit) try(ctx context.Context, n *transport.Node, load, asking bool) (failed, unacked error) {
+	c.scripted = c.scriptable && (len(c.writes) == 1 || !slices.ContainsFunc(c.writes, func(w write) bool { return !w.spec.allowed.Load() }))
 	cmds := make([]redis.Cmder, len(c.writes), len(c.writes)+1)
 	for i, w := range c.writes {
 		if cmds[i] = (transport.Once{Cmder: w.Cmder}); c.scripted {
@@ -242,7 +246,7 @@ func (c *commit) wrap(load bool, keys []string, command []any) []any {
 	for _, key := range keys {
 		args = append(args, key)
 	}
-	args = append(args, len(c.claims), len(c.writes) > 1)
+	args = append(args, len(c.claims), c.scripted && len(c.writes) > 1)
 	for _, claim := range c.claims {
 		ticket := secret(strconv.AppendInt(appendToken(make([]byte, 0, 48), claim.Token), int64(claim.Slot), 10))
 		args = append(args, &ticket)
