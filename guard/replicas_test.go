@@ -32,8 +32,7 @@ func TestPrimaryThatLostItsReplicaIsNotTrustedAtOnce(t *testing.T) {
 	r := newRig(t)
 	replica, l := redistest.StartReplica(t, r.Server), r.locker()
 	lease := hold(t, l, "held")
-	ok(t, replica.Client(t).SlaveOf(bg, "no", "one").Err())
-	eventually(t, "the replica to leave", func() bool { return r.rdb.InfoMap(bg, "replication").Item("Replication", "connected_slaves") == "0" })
+	promote(t, r, replica, "0")
 	newcomer := async(func() error { return try(r.locker(), "other") })
 	is(t, try(l, "k"), guard.ErrUnavailable)
 	is(t, await(t, newcomer), guard.ErrUnavailable)
@@ -128,4 +127,17 @@ func TestFailoverClusterClientLeavesTheOldPrimary(t *testing.T) {
 		return err == nil && primary.Options().Addr == promoted.Addr
 	})
 	is(t, try(a, "k"), guard.ErrBusy)
+}
+
+func TestNewLockerDistrustsAPrimaryThatHasJustLostOneOfTwoReplicas(t *testing.T) {
+	r := newRig(t)
+	redistest.StartReplica(t, r.Server)
+	promote(t, r, redistest.StartReplica(t, r.Server), "1")
+	is(t, try(r.locker(), "k"), guard.ErrUnavailable, "1 of 2 replicas")
+}
+
+// promote makes replica a primary, and waits until r has only so many left.
+func promote(t *testing.T, r *rig, replica *redistest.Server, left string) {
+	ok(t, replica.Client(t).SlaveOf(bg, "no", "one").Err())
+	eventually(t, "the replica to leave", func() bool { return r.rdb.InfoMap(bg, "replication").Item("Replication", "connected_slaves") == left })
 }

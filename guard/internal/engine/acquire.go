@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/latchkey/latchkey/guard/internal/proto"
+	"github.com/latchkey/latchkey/guard/internal/store"
 	"github.com/latchkey/latchkey/guard/internal/turn"
 )
 
@@ -36,6 +37,7 @@ func (e *Engine) Acquire(ctx context.Context, g *Grip, req Request) (int, error)
 	if err := g.refusal(ctx, req.Keys); err != nil {
 		return 0, err
 	}
+	limit, hurried := ctx.Deadline()
 	var deadline, bound time.Duration
 	for window := len(req.Keys); ; {
 		start := len(g.holds)
@@ -54,7 +56,7 @@ func (e *Engine) Acquire(ctx context.Context, g *Grip, req Request) (int, error)
 			}
 			e.table.Enter(h)
 		}
-		e.unlock()
+		e.finish(len(e.table.Ops) > 0 && (!hurried || limit.Sub(e.epoch)-now > store.LendBound))
 
 		g.await(ctx, start)
 		failed := slices.IndexFunc(g.holds[start:], func(h *turn.Hold) bool { return h.State() != turn.Holding })
@@ -214,7 +216,7 @@ func (g *Grip) leave(from int, used bool) {
 	for _, h := range g.holds[from:] {
 		g.engine.table.Leave(h, used)
 	}
-	g.engine.unlock()
+	g.engine.finish(used && g.holds[from].State() == turn.Leaving)
 	g.await(context.Background(), from)
 }
 

@@ -20,6 +20,7 @@ import (
 // A Store keeps tickets: on one server for each key, or on a quorum.
 type Store interface {
 	Submit([]proto.Op)
+	Lend([]proto.Op) (send func())
 	Commit(context.Context, []proto.Claim, []redis.Cmder) error
 	Inspect(key string) ([]store.Row, error)
 	Revoke(key string) error
@@ -72,11 +73,21 @@ func (e *Engine) lock() time.Duration {
 }
 
 // unlock ends an event, and does what the state machine has asked for.
-func (e *Engine) unlock() {
+func (e *Engine) unlock() { e.finish(false) }
+
+// finish is unlock. A caller that would only wait for the reply, and can spare
+// store.LendBound, may be given the request to send.
+func (e *Engine) finish(idle bool) {
 	t := e.table
 	t.Tick(0)
+	var send func()
 	if len(t.Ops) > 0 {
-		e.Store.Submit(t.Ops)
+		if idle {
+			send = e.Store.Lend(t.Ops)
+		}
+		if send == nil {
+			e.Store.Submit(t.Ops)
+		}
 		t.Ops = reset(t.Ops)
 	}
 	if next := t.Next(); next < e.armed {
@@ -105,6 +116,9 @@ func (e *Engine) unlock() {
 	e.mu.Unlock()
 	for _, h := range changed {
 		h.Owner.Notify(h)
+	}
+	if send != nil {
+		send()
 	}
 }
 

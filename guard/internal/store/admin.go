@@ -34,7 +34,7 @@ func (s *Store) do(name, key string) (any, error) {
 	}
 	args := s.args(name, proto.Params{Verb: proto.Renew}, []*proto.Op{{Key: key}})
 	call := transport.Call{Key: key, Args: append(args, uuid.Nil.String()), Ack: name == "v"}
-	if s.net.Run(n, []*transport.Call{&call}); call.Err != nil {
+	if s.net.Run(n, []*transport.Call{&call}, false); call.Err != nil {
 		return nil, proto.Unavailable(call.Err)
 	}
 	return call.Reply, nil
@@ -53,14 +53,14 @@ func (s *Store) Ping() error {
 	for err == nil {
 		// A replica that has just left is no reason to fail, only to wait.
 		settling := n.Settling()
-		if s.run(n, []group{{ops: []*proto.Op{op}}}); op.Err == nil || op.Status != proto.Held || !settling || proto.IsUnfit(op.Err) {
+		if s.run(n, []group{{ops: []*proto.Op{op}}}, false); op.Err == nil || op.Status != proto.Held || !settling || proto.IsUnfit(op.Err) {
 			err = op.Err
 			break
 		}
 	}
 	if err == nil {
 		op.Verb = proto.Release
-		s.run(n, []group{{ops: []*proto.Op{op}}})
+		s.run(n, []group{{ops: []*proto.Op{op}}}, false)
 		err = op.Err
 	}
 	if err != nil {

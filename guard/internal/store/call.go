@@ -35,22 +35,22 @@ type group struct {
 }
 
 // batch sends ops to n, and passes on the replies.
-func (s *Store) batch(n *transport.Node, ops []proto.Op) {
+func (s *Store) batch(n *transport.Node, ops []proto.Op, brief bool) {
 	if n == nil {
 		s.route(ops)
 		return
 	}
-	s.run(n, s.split(ops))
+	s.run(n, s.split(ops), brief)
 	s.sink.Replies(ops)
 }
 
-func (s *Store) run(n *transport.Node, groups []group) {
+func (s *Store) run(n *transport.Node, groups []group, brief bool) {
 	calls := make([]*transport.Call, len(groups))
 	for i := range groups {
 		s.encode(&groups[i])
 		calls[i] = &groups[i].Call
 	}
-	s.net.Run(n, calls)
+	s.net.Run(n, calls, brief)
 	var again []group
 	for i := range groups {
 		g := &groups[i]
@@ -64,7 +64,7 @@ func (s *Store) run(n *transport.Node, groups []group) {
 		}
 	}
 	if again != nil {
-		s.run(n, again)
+		s.run(n, again, brief)
 	}
 }
 

@@ -23,11 +23,6 @@ const (
 	commitRetry = time.Second
 )
 
-var (
-	commitSource any = formatLua + commitLua
-	commitSHA    any = redis.NewScript(formatLua + commitLua).Hash()
-)
-
 // A commit is a caller's commands, and the tickets that they depend on.
 //
 // Each command is wrapped in a script that checks the tickets first, and
@@ -37,6 +32,7 @@ var (
 type commit struct {
 	claims     []proto.Claim
 	writes     []write
+	view       transport.View
 	scriptable bool
 	scripted   bool // in the present attempt
 }
@@ -62,6 +58,12 @@ func (s *Store) Commit(ctx context.Context, claims []proto.Claim, cmds []redis.C
 		return failAll(cmds, proto.Unavailable(err))
 	}
 	for start, load, asking := time.Now(), false, false; ; {
+		if load || !n.View().Known() {
+			if err := n.Probe(); err != nil {
+				err, _ = transport.Explain(err)
+				return failAll(cmds, proto.Unavailable(err))
+			}
+		}
 		from := n.Client()
 		sent, unacked := c.try(ctx, n, load, asking)
 		if sent == nil || errors.Is(sent, redis.TxFailedErr) {
@@ -159,6 +161,7 @@ func (u unsent) Unwrap() error { return u.error }
 // try makes one attempt. failed is nil if the commands ran, whatever each of
 // them replied.
 func (c *commit) try(ctx context.Context, n *transport.Node, load, asking bool) (failed, unacked error) {
+	c.view = n.View()
 	c.scripted = c.scriptable && (len(c.writes) == 1 || !slices.ContainsFunc(c.writes, func(w write) bool { return !w.spec.allowed.Load() }))
 	cmds := make([]redis.Cmder, len(c.writes), len(c.writes)+1)
 	for i, w := range c.writes {
@@ -171,7 +174,7 @@ func (c *commit) try(ctx context.Context, n *transport.Node, load, asking bool) 
 		wait  redis.Cmder
 		acked = func() error { return nil }
 	)
-	if replicas := n.Replicas(); replicas > 0 && len(cmds) > 0 {
+	if replicas := c.view.Replicas; replicas > 0 && len(cmds) > 0 {
 		wait, acked = n.Wait(ctx, replicas)
 	}
 
@@ -237,9 +240,8 @@ func (c *commit) prepare(ctx context.Context, tx *redis.Tx, load, asking bool) e
 // wrap returns the script call that checks the claims and then runs a command.
 func (c *commit) wrap(load bool, keys []string, command []any) []any {
 	args := make([]any, 0, 5+2*len(c.claims)+len(keys)+len(command))
-	if args = append(args, "evalsha", commitSHA, len(c.claims)+len(keys)); load {
-		args[0], args[1] = "eval", commitSource
-	}
+	args = append(args, nil, nil, len(c.claims)+len(keys))
+	c.view.Commit.Put(args, load)
 	for _, claim := range c.claims {
 		args = append(args, claim.Key)
 	}

@@ -71,6 +71,9 @@ func (q *Quorum) Submit(ops []proto.Op) {
 	}
 }
 
+// Lend always declines: one goroutine cannot wait for several servers.
+func (*Quorum) Lend([]proto.Op) func() { return nil }
+
 // flush releases q.mu, and passes on what was produced under it.
 func (q *Quorum) flush() {
 	for i, ops := range q.out {

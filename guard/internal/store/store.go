@@ -79,9 +79,10 @@ func newStore(client redis.UniversalClient, cfg Config, inbox string, sink proto
 		identity: inbox + " " + strconv.Itoa(os.Getpid()) + " " + hostname(),
 	}
 	s.net = transport.New(client, transport.Config{
-		Policy: cfg.Policy, Script: formatLua + lockLua + queueLua + verbsLua, Channel: s.channels + inbox,
-		Marker: s.counter + ":alone:",
-		Batch:  s.batch, Message: s.message, Listening: sink.Listening,
+		Policy: cfg.Policy, LockScript: formatLua + lockLua + queueLua + verbsLua, CommitScript: formatLua + commitLua,
+		Channel: s.channels + inbox,
+		Marker:  s.counter + ":replicas:",
+		Batch:   s.batch, Message: s.message, Listening: sink.Listening,
 	})
 	return s
 }
@@ -100,6 +101,13 @@ func hostname() string {
 
 // Submit sends ops, and later passes their replies to the sink. It does not block.
 func (s *Store) Submit(ops []proto.Op) { s.net.Submit(ops) }
+
+// Lend may return a function with which the caller must send ops itself, in
+// place of Submit. That takes LendBound at most.
+func (s *Store) Lend(ops []proto.Op) func() { return s.net.Lend(ops) }
+
+// LendBound is about the longest that a function from Lend blocks.
+const LendBound = transport.BriefBound
 
 // Close finishes what has been submitted, and waits for every goroutine.
 func (s *Store) Close() { s.net.Close() }

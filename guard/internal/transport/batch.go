@@ -9,18 +9,23 @@ import (
 )
 
 const (
-	maxBatch = 512                    // keeps one script call near a millisecond
-	farAway  = 400 * time.Microsecond // a round trip that is not loopback
+	maxBatch   = 512 // keeps one script call near a millisecond
+	smallBatch = 2   // a release, and the next ticket
+	calmRun    = 16
+	farAway    = 400 * time.Microsecond // a round trip that is not loopback
 )
 
 // A Batcher sends Ops at once when it can, and together when they arrive while
 // others are in flight. It never waits to fill a batch.
 type Batcher struct {
-	run   func([]proto.Op)
-	group *sync.WaitGroup
-	wake  chan bool // to a parked worker: true to work, false to exit
+	run     func(ops []proto.Op, brief bool)
+	group   *sync.WaitGroup
+	wake    chan bool // to a parked worker: true to work, false to exit
+	sendOwn func()
 
 	mu       sync.Mutex
+	own      []proto.Op // what a caller is sending itself
+	calm     int        // batches in a row that were small, quick and answered
 	queue    []proto.Op
 	active   int // workers that are not parked
 	starting int // those that have yet to take a batch
@@ -34,8 +39,10 @@ type Batcher struct {
 
 // NewBatcher returns a Batcher that passes each batch to run, on goroutines
 // that it adds to group.
-func NewBatcher(group *sync.WaitGroup, run func([]proto.Op)) *Batcher {
-	return &Batcher{run: run, group: group, wake: make(chan bool, 64)}
+func NewBatcher(group *sync.WaitGroup, run func(ops []proto.Op, brief bool)) *Batcher {
+	b := &Batcher{run: run, group: group, wake: make(chan bool, 64)}
+	b.sendOwn = b.carry
+	return b
 }
 
 // Submit queues a copy of ops.
@@ -49,6 +56,48 @@ func (b *Batcher) Submit(ops ...proto.Op) {
 	if b.starting == 0 && b.active < b.width() {
 		b.start()
 	}
+	b.startWatch()
+}
+
+// Lend returns a function with which the caller must send ops itself, or nil.
+// On a near and idle server, waking a worker and being woken by it would cost
+// a lone caller more than the round trip.
+func (b *Batcher) Lend(ops []proto.Op) func() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.active > 0 || b.calm < calmRun || len(ops) > smallBatch || b.closed {
+		return nil
+	}
+	b.active, b.own, b.started = 1, append(b.own, ops...), time.Now()
+	b.group.Add(1)
+	b.startWatch()
+	return b.sendOwn
+}
+
+func (b *Batcher) carry() {
+	defer b.group.Done()
+	start := time.Now()
+	b.run(b.own, true)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.learn(b.own, start)
+	b.own, b.active = b.own[:0], b.active-1
+	if len(b.queue) > 0 && b.starting == 0 {
+		b.start()
+	}
+}
+
+// learn records how a batch went, and empties it.
+func (b *Batcher) learn(batch []proto.Op, start time.Time) {
+	took := time.Since(start)
+	b.fastest = min(took, b.fastest+b.fastest/16+10*time.Microsecond)
+	if b.calm++; len(batch) > smallBatch || b.fastest > farAway || took > briefTimeout/4 || batch[0].Err != nil {
+		b.calm = 0
+	}
+	clear(batch)
+}
+
+func (b *Batcher) startWatch() {
 	if !b.watching {
 		b.watching = true
 		b.watchdog = time.AfterFunc(watchEvery, b.watch)
@@ -152,12 +201,10 @@ func (b *Batcher) work() {
 		b.started = start
 		b.mu.Unlock()
 
-		b.run(batch)
-		clear(batch)
+		b.run(batch, false)
 
-		took := time.Since(start)
 		b.mu.Lock()
-		b.fastest = min(took, b.fastest+b.fastest/16+10*time.Microsecond)
+		b.learn(batch, start)
 		b.starting++
 		b.mu.Unlock()
 	}

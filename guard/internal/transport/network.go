@@ -29,10 +29,11 @@ type Policy struct {
 // Config connects a Network to the layer above.
 type Config struct {
 	Policy
-	Script    string
-	Channel   string
-	Marker    string                  // starts the name of a key that Lockers may share a fact through
-	Batch     func(*Node, []proto.Op) // sends Ops; the Node is nil if it is not known yet
+	LockScript, CommitScript string
+	Channel                  string
+	Marker                   string // starts the name of a key that Lockers may share a fact through
+	// Batch sends Ops, and passes brief on to Run. The Node is nil if it is not known yet.
+	Batch     func(n *Node, ops []proto.Op, brief bool)
 	Message   func(payload string)
 	Listening func(bool)
 }
@@ -80,7 +81,7 @@ func New(client redis.UniversalClient, cfg Config) *Network {
 	if w.cluster, _ = client.(clusterClient); w.cluster == nil {
 		w.only = w.node("", client)
 	} else {
-		w.unrouted = NewBatcher(&w.group, func(ops []proto.Op) { cfg.Batch(nil, ops) })
+		w.unrouted = NewBatcher(&w.group, func(ops []proto.Op, _ bool) { cfg.Batch(nil, ops, false) })
 	}
 	return w
 }
@@ -105,6 +106,21 @@ func (w *Network) Submit(ops []proto.Op) {
 	}
 }
 
+// Lend is Batcher.Lend, for Ops that are all about one key.
+func (w *Network) Lend(ops []proto.Op) func() {
+	if len(ops) > smallBatch || ops[0].Key != ops[len(ops)-1].Key || w.only == nil && !w.mapped.Load() {
+		return nil
+	}
+	n, err := w.Resolve(ops[0].Key)
+	if err != nil {
+		return nil
+	}
+	if _, plain := n.Client().(*redis.Client); !plain {
+		return nil
+	}
+	return n.Lend(ops)
+}
+
 // node returns the Node at addr. With no client it makes one of its own: a
 // node that is importing its first slot is not in the cluster client's map.
 func (w *Network) node(addr string, client redis.UniversalClient) *Node {
@@ -113,7 +129,7 @@ func (w *Network) node(addr string, client redis.UniversalClient) *Node {
 	n := w.nodes[addr]
 	if n == nil {
 		n = &Node{net: w}
-		n.Batcher = NewBatcher(&w.group, func(ops []proto.Op) { w.Batch(n, ops) })
+		n.Batcher = NewBatcher(&w.group, func(ops []proto.Op, brief bool) { w.Batch(n, ops, brief) })
 		w.nodes[addr] = n
 		if client == nil {
 			o := w.cluster.Options()
@@ -169,8 +185,20 @@ func (w *Network) Redirect(from redis.UniversalClient, key string, err error) (t
 	return nil, false
 }
 
-// Run sends calls to n, and follows a cluster's redirections.
-func (w *Network) Run(n *Node, calls []*Call) { w.run(n, calls, 3) }
+// Run sends calls to n, and follows a cluster's redirections. If it must be
+// brief it makes one short attempt, and leaves whatever fails to be sent again.
+func (w *Network) Run(n *Node, calls []*Call, brief bool) {
+	if !brief {
+		w.run(n, calls, 3)
+		return
+	}
+	n.send(n.brief(), calls, false)
+	for _, c := range calls {
+		if c.raw != nil && proto.IsUnfit(c.Err) {
+			c.Err = errors.Unwrap(c.Err) // a worker can tell whether it really is
+		}
+	}
+}
 
 func (w *Network) run(n *Node, calls []*Call, hops int) {
 	from := n.Client()

@@ -51,20 +51,40 @@ type Node struct {
 	net    *Network
 	client atomic.Pointer[redis.UniversalClient]
 
+	briefLink briefLink
+
 	listening atomic.Bool
 	wary      atomic.Bool // the server may evict, or has restarted
 
 	mu       sync.Mutex
 	server   server
-	script   *script
+	view     View // zero before the first contact
 	relisten context.CancelFunc
 }
 
-// A script is the lock script with the server's run ID in a comment. Only a
-// Locker that has looked at this run of the server can have loaded it, so
-// NOSCRIPT tells every other of a restart, before it is granted anything and
-// at no cost to each call.
-type script struct{ source, sha any }
+// A Script is a script with the server's run ID in a comment. Only a Locker
+// that has looked at this run of the server can have loaded it, so NOSCRIPT
+// tells every other of a restart or a failover, before it is granted anything
+// and at no cost to each call.
+type Script struct{ source, sha any }
+
+func stamp(source, runID string) Script {
+	source += "-- " + runID
+	return Script{source, redis.NewScript(source).Hash()}
+}
+
+// Put writes the command and the script into the first two of args.
+func (s Script) Put(args []any, load bool) {
+	if args[0], args[1] = "evalsha", s.sha; load {
+		args[0], args[1] = "eval", s.source
+	}
+}
+
+// A View is what a request assumes about the server.
+type View struct {
+	Lock, Commit Script
+	Replicas     int // that must acknowledge a write
+}
 
 // Client returns the node's client.
 func (n *Node) Client() redis.UniversalClient { return *n.client.Load() }
@@ -76,15 +96,19 @@ func (n *Node) ID() string {
 	return n.server.info["run_id"]
 }
 
-// Replicas returns how many replicas must acknowledge a write.
-func (n *Node) Replicas() int {
-	if n.net.Replicas >= 0 {
-		return n.net.Replicas
-	}
+// View returns what a request that is sent now assumes.
+func (n *Node) View() View {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.server.required(time.Now())
+	view := n.view
+	if view.Replicas = n.net.Replicas; view.Replicas < 0 {
+		view.Replicas = n.server.required(time.Now())
+	}
+	return view
 }
+
+// Known reports whether the server has been probed.
+func (v View) Known() bool { return v.Lock.sha != nil }
 
 // Settling reports whether a replica that has gone is still being waited for.
 func (n *Node) Settling() bool {
@@ -129,9 +153,8 @@ func (n *Node) observe(cmd *redis.StringCmd, asked time.Time) (replaced bool, _ 
 	replaced = in["run_id"] != n.server.info["run_id"]
 	n.server.observe(in, asked, time.Now())
 	n.wary.Store(n.server.evicts() != nil || !n.server.emptyAt.IsZero())
-	if replaced || n.script == nil {
-		source := n.net.Script + "-- " + in["run_id"]
-		n.script = &script{source, redis.NewScript(source).Hash()}
+	if replaced || !n.view.Known() {
+		n.view = View{Lock: stamp(n.net.LockScript, in["run_id"]), Commit: stamp(n.net.CommitScript, in["run_id"])}
 		if n.relisten != nil {
 			n.relisten()
 		}
@@ -139,7 +162,8 @@ func (n *Node) observe(cmd *redis.StringCmd, asked time.Time) (replaced bool, _ 
 	return replaced, nil
 }
 
-func (n *Node) probe() error {
+// Probe looks at the server.
+func (n *Node) Probe() error {
 	asked := time.Now()
 	if _, err := n.observe(n.Client().Info(n.net.ctx), asked); err != nil {
 		return err
@@ -148,15 +172,17 @@ func (n *Node) probe() error {
 	return nil
 }
 
-// shareGrace finds out when any Locker first saw this primary without a
-// replica, so that short-lived processes do not each wait out the grace.
+// shareGrace finds out when any Locker first saw this primary with these
+// replicas, so that new processes do not each wait out the grace.
 func (n *Node) shareGrace() {
-	const kept = time.Hour // as long as Redis shows that it has had a replica, by default
+	const kept = 30 * 24 * time.Hour
 	n.mu.Lock()
-	alone := n.net.Replicas < 0 && !n.server.shortAt.IsZero() && n.server.have == 0 && n.server.info["cluster_enabled"] != "1"
-	key := n.net.Marker + n.server.info["run_id"] + ":" + strconv.Itoa(n.server.info.syncs())
+	in := n.server.info
+	short := n.net.Replicas < 0 && !n.server.shortAt.IsZero() && n.server.have == in.int("connected_slaves") && in["cluster_enabled"] != "1"
+	// A replica cannot come back without another sync.
+	key := n.net.Marker + in["run_id"] + ":" + strconv.Itoa(in.syncs()) + ":" + in["connected_slaves"]
 	n.mu.Unlock()
-	if !alone {
+	if !short {
 		return
 	}
 	n.Client().SetArgs(n.net.ctx, key, "", redis.SetArgs{Mode: "NX", TTL: kept})
@@ -170,7 +196,7 @@ func (n *Node) shareGrace() {
 
 // Check reports whether the server can grant locks now.
 func (n *Node) Check() error {
-	if err := n.probe(); err != nil {
+	if err := n.Probe(); err != nil {
 		err, _ = Explain(err)
 		return err
 	}
@@ -200,30 +226,30 @@ func (n *Node) refusal(lease time.Duration) error {
 // run sends calls in one round trip, or in three if the script is missing.
 func (n *Node) run(calls []*Call) {
 	n.mu.Lock()
-	known := n.script != nil && (!n.wary.Load() || n.net.AllowEviction || n.server.evicts() == nil)
+	known := n.view.Known() && (!n.wary.Load() || n.net.AllowEviction || n.server.evicts() == nil)
 	n.mu.Unlock()
 	if known {
-		n.send(calls, false)
+		n.send(link{n.Client(), n.net.ctx}, calls, false)
 		missing := func(c *Call) bool { return c.raw != nil && redis.HasErrorPrefix(c.raw, "NOSCRIPT") }
 		if !slices.ContainsFunc(calls, missing) {
 			return
 		}
 		calls = slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return !missing(c) })
 	}
-	if err := n.probe(); err != nil {
+	if err := n.Probe(); err != nil {
 		for _, c := range calls {
 			c.fail(err)
 			c.Rejected = true
 		}
 		return
 	}
-	n.send(calls, true)
+	n.send(link{n.Client(), n.net.ctx}, calls, true)
 }
 
-func (n *Node) send(calls []*Call, load bool) {
-	ctx, now, replicas := n.net.ctx, time.Now(), n.Replicas()
+func (n *Node) send(via link, calls []*Call, load bool) {
+	ctx, now, view := via.ctx, time.Now(), n.View()
+	replicas := view.Replicas
 	n.mu.Lock()
-	script := n.script
 	probe := n.server.info["run_id"] != "" && (load || now.Sub(n.server.probed) > probeEvery)
 	if probe {
 		n.server.probed = now
@@ -241,9 +267,8 @@ func (n *Node) send(calls []*Call, load bool) {
 		if c.asking {
 			cmds = append(cmds, redis.NewCmd(ctx, "asking"))
 		}
-		if c.Args[0], c.Args[1] = "evalsha", script.sha; load {
-			c.Args[0], c.Args[1], load = "eval", script.source, false
-		}
+		view.Lock.Put(c.Args, load)
+		load = false
 		results[i], ack = redis.NewCmd(ctx, c.Args...), ack || c.Ack
 		cmds = append(cmds, Once{results[i]})
 	}
@@ -260,7 +285,7 @@ func (n *Node) send(calls []*Call, load bool) {
 		wait, acked = n.Wait(ctx, replicas)
 		cmds = append(cmds, wait)
 	}
-	Exec(ctx, n.Client(), cmds)
+	Exec(ctx, via.client, cmds)
 
 	var doubt error
 	if probe {
@@ -305,7 +330,7 @@ func (n *Node) recheck(info *redis.StringCmd, asked time.Time, replicas int) err
 	switch replaced, _ := n.observe(info, asked); {
 	case replaced:
 		return errReplaced
-	case n.Replicas() > replicas:
+	case n.View().Replicas > replicas:
 		return errors.New("a new replica has yet to acknowledge the write")
 	}
 	return nil

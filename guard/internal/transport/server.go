@@ -94,10 +94,10 @@ func (s *server) observe(in info, asked, now time.Time) {
 	}
 	if old == nil || replaced || promoted {
 		s.replicas = 0
-		// It has had a replica, which may have left a moment ago to take over.
-		// A cluster hands over without such a gap.
-		if !promoted && in["cluster_enabled"] != "1" && in["role"] == "master" && in["repl_backlog_active"] == "1" && in.syncs() > 0 {
-			s.replicas = 1
+		// It has had more replicas, and one may have left a moment ago to take
+		// over. A cluster hands over without such a gap.
+		if !promoted && in["cluster_enabled"] != "1" && in["role"] == "master" && in["repl_backlog_active"] == "1" && in.syncs() > in.int("connected_slaves") {
+			s.replicas = have + 1
 		}
 		s.shortAt = time.Time{}
 	}
