@@ -17,7 +17,7 @@ import (
 const MasterName = "latchkey"
 
 // Sentinel is a primary and its replicas, watched by three Sentinels that
-// replace a primary after one second of silence.
+// replace a primary after 1.5 s of silence.
 type Sentinel struct {
 	// Nodes are the data servers. The first starts as the primary.
 	Nodes []*Server
@@ -40,7 +40,9 @@ func StartSentinel(t TB, replicas int) *Sentinel {
 		var conf bytes.Buffer
 		fmt.Fprintf(&conf, "sentinel myid %040d\n", i)
 		fmt.Fprintf(&conf, "sentinel monitor %s %s %s 2\n", MasterName, host, primary.port)
-		fmt.Fprintf(&conf, "sentinel down-after-milliseconds %s 1000\n", MasterName)
+		// After a switch a Sentinel may take a second to reach the new primary,
+		// and with a shorter limit would fail that one over too.
+		fmt.Fprintf(&conf, "sentinel down-after-milliseconds %s 1500\n", MasterName)
 		fmt.Fprintf(&conf, "sentinel failover-timeout %s 3000\n", MasterName)
 		// Left to gossip, they would need seconds to find each other.
 		for j, peer := range s.Sentinels {

@@ -91,7 +91,7 @@ func (s *Server) Restart(extra ...string) {
 			must(s.t, err)
 		}
 	}
-	log, err := os.Create(s.path("log"))
+	log, err := os.OpenFile(s.path("log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	must(s.t, err)
 	defer log.Close()
 
@@ -117,7 +117,7 @@ func (s *Server) Resume() {
 	s.paused = false
 }
 
-// Log returns what the server has logged since it last started.
+// Log returns what the server has logged.
 func (s *Server) Log() string {
 	log, err := os.ReadFile(s.path("log"))
 	if err != nil {
