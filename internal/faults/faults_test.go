@@ -3,6 +3,7 @@ package faults_test
 import (
 	"errors"
 	"flag"
+	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,8 +15,10 @@ import (
 )
 
 var (
-	long = flag.Bool("long", false, "go on until 1,000,000 operations and 500 faults in all")
-	seed = flag.Uint64("seed", 1, "the seed of the schedule and the workload")
+	long   = flag.Bool("long", false, "go on until 1,000,000 operations and 500 faults in all")
+	rounds = flag.Int("rounds", 1, "how often to inject each kind of fault")
+	only   = flag.String("only", "", "inject only the faults whose names match this `regexp`")
+	seed   = flag.Uint64("seed", 1, "the seed of the schedule and the workload")
 )
 
 func TestLocksHoldUnderFaults(t *testing.T) {
@@ -32,7 +35,7 @@ func TestLocksHoldUnderFaults(t *testing.T) {
 			t.Run(string(name), func(t *testing.T) {
 				r := startRun(t, topology, bin)
 				var err error
-				for round := 0; err == nil && (round == 0 || *long && r.short()); round++ {
+				for round := 0; err == nil && (round < *rounds || *long && r.short()); round++ {
 					err = r.round(round)
 				}
 				r.finish(err)
@@ -59,7 +62,7 @@ func (r *run) round(n int) error {
 	}
 	steps := []step{{fault: fault{"kill a worker", killWorker}}, {fault: fault{"flush the script caches", flushScripts}}}
 	for _, f := range clientFaults {
-		steps = append(steps, step{cover: &f})
+		steps = append(steps, step{fault{name: f.name}, &f})
 	}
 	for _, f := range r.serverFaults {
 		s := step{fault: f}
@@ -70,8 +73,11 @@ func (r *run) round(n int) error {
 	}
 	r.rng.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
 	for _, s := range steps {
-		if n > 0 && !r.short() {
+		if *long && n > 0 && !r.short() {
 			break
+		}
+		if !regexp.MustCompile(*only).MatchString(s.name) {
+			continue
 		}
 		if err := r.inject(s.fault, s.cover); err != nil {
 			return err

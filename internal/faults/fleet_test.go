@@ -61,7 +61,7 @@ func (r *run) addWorker() {
 // spawn starts a new process for w.
 func (r *run) spawn(w *worker) {
 	w.config.ID = len(r.histories) + 1
-	w.config.History = filepath.Join(r.dir, fmt.Sprint(w.config.ID))
+	w.config.History = filepath.Join(r.dir, fmt.Sprintf("worker-%d", w.config.ID))
 	r.histories = append(r.histories, w.config.History)
 	arg, err := json.Marshal(w.config)
 	r.must(err)

@@ -3,7 +3,6 @@ package faults
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"os"
 	"time"
@@ -23,7 +22,10 @@ func Now() Instant {
 	return Instant(ts.Nano())
 }
 
-func (i Instant) String() string { return fmt.Sprintf("%.6f", time.Duration(i).Seconds()) }
+// String gives the time of day, to match the servers' logs.
+func (i Instant) String() string {
+	return time.Now().Add(time.Duration(i - Now())).Format("15:04:05.000000")
+}
 
 // Span is a stretch of time.
 type Span struct{ From, To Instant }

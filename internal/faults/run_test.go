@@ -3,7 +3,10 @@ package faults_test
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -38,12 +41,22 @@ type run struct {
 // startRun starts the servers and four workers.
 func startRun(t *testing.T, topology func(*run), bin string) *run {
 	t.Helper()
-	r := &run{t: t, rng: rand.New(rand.NewPCG(*seed, 0)), dir: t.TempDir()}
+	stream := crc32.ChecksumIEEE([]byte(t.Name())) // so that topologies differ in schedule
+	r := &run{t: t, rng: rand.New(rand.NewPCG(*seed, uint64(stream))), dir: t.ArtifactDir()}
 	topology(r)
 	r.bin, r.config.Seed = bin, *seed
+	// Resting leaves the servers and relays a share of a small machine.
+	if r.config.Rest = 40 * time.Millisecond; *long {
+		r.config.Rest = 5 * time.Millisecond
+	}
 	t.Cleanup(func() {
+		journal := strings.Join(r.journal, "\n")
 		if t.Failed() {
-			t.Logf("schedule for -seed %d:\n%s", *seed, strings.Join(r.journal, "\n"))
+			t.Logf("schedule for -seed %d (-artifacts keeps all logs):\n%s", *seed, journal)
+		}
+		r.must(os.WriteFile(filepath.Join(r.dir, "schedule.log"), []byte(journal), 0o600))
+		for i, server := range r.servers {
+			r.must(os.WriteFile(filepath.Join(r.dir, fmt.Sprintf("server-%d.log", i)), []byte(server.Log()), 0o600))
 		}
 	})
 	for range 4 {
@@ -71,8 +84,9 @@ func (r *run) inject(f fault, cover *clientFault) error {
 	heal()
 	r.note("healed")
 
-	healed := time.Now()
+	healed, before := time.Now(), r.operations
 	err := r.command(faults.Mark)
+	r.note("recovered in %v, after %d operations", time.Since(healed).Round(time.Millisecond), r.operations-before)
 	r.slowestRecovery = max(r.slowestRecovery, time.Since(healed))
 	return err
 }

@@ -34,6 +34,7 @@ type Config struct {
 	Master   string            // the name that the Sentinels watch
 	Relays   map[string]string // the address to dial in place of each server's
 	Store    string            // under a quorum, the server that has the data
+	Rest     time.Duration     // the longest that a caller rests between calls
 	History  string            // the file to record calls in
 }
 

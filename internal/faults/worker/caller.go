@@ -52,8 +52,7 @@ type caller struct {
 func (c *caller) loop() {
 	for !c.stopping.Load() {
 		check(c.call())
-		// The pause leaves the servers and relays a share of a small machine.
-		time.Sleep(c.upTo(30 * time.Millisecond))
+		time.Sleep(c.upTo(c.Rest))
 	}
 }
 
