@@ -141,3 +141,13 @@ func promote(t *testing.T, r *rig, replica *redistest.Server, left string) {
 	ok(t, replica.Client(t).SlaveOf(bg, "no", "one").Err())
 	eventually(t, "the replica to leave", func() bool { return r.rdb.InfoMap(bg, "replication").Item("Replication", "connected_slaves") == left })
 }
+
+func TestAnotherReplicaCannotStandInForOneThatWasPromoted(t *testing.T) {
+	r := newRig(t)
+	replica, l := redistest.StartReplica(t, r.Server), r.locker()
+	warm(t, l)
+	promote(t, r, replica, "0")
+	is(t, run(bg, l, "k", nothing, guard.WithWait(time.Second)), guard.ErrUnavailable)
+	redistest.StartReplica(t, r.Server)
+	is(t, run(bg, l, "k", nothing, guard.WithWait(time.Second)), guard.ErrUnavailable)
+}

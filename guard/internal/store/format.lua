@@ -1,6 +1,5 @@
--- The stored value, format 1; docs/architecture.md draws it. This file is put
--- in front of lock.lua, queue.lua and verbs.lua, which together are the lock
--- script, and in front of commit.lua.
+-- The stored value, format 1; docs/architecture.md draws it. The lock script
+-- is lock.lua, this file, queue.lua and verbs.lua; commit.lua also follows it.
 --
 -- A lock with one holder that nobody has contended is the short form,
 --   lk1=<token><note> <since> <fence> <limit> <inbox> <owner>
@@ -8,11 +7,11 @@
 -- slots of one size. A ticket never changes slots, so its owner reaches it
 -- with GETRANGE and SETRANGE at the same cost however long the queue is.
 
-local call, sub, format, match = redis.call, string.sub, string.format, string.match
-
-local HEADER, SLOT = 86, 264
+local HEADER, SLOT, MAX_SLOTS = 86, 264, 32768
 
 -- Where each field of a slot starts, counted from 0.
-local STATE, SINCE, NEXT, PREV, EXPIRY, KEEP, CALLERS, FENCE, NOTE, TOKEN, LIMIT, INBOX, OWNER =
-  0, 1, 15, 21, 27, 41, 55, 62, 79, 128, 164, 171, 188
+local AT = {
+  STATE = 0, SINCE = 1, NEXT = 15, PREV = 21, EXPIRY = 27, KEEP = 41, CALLERS = 55,
+  FENCE = 62, NOTE = 79, TOKEN = 128, LIMIT = 164, INBOX = 171, OWNER = 188,
+}
 

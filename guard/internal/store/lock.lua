@@ -10,6 +10,7 @@
 -- than "done, in the short form": its index, status, slot, fence, count, ms
 -- until it is worth asking again, and the holder's note.
 
+local call, sub, format, match = redis.call, string.sub, string.format, string.match
 local verb, ttl, who = ARGV[1], ARGV[2], ARGV[4]
 local n = #ARGV - 5
 local now, base, block = nil, 0, 0

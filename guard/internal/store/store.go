@@ -79,7 +79,7 @@ func newStore(client redis.UniversalClient, cfg Config, inbox string, sink proto
 		identity: inbox + " " + strconv.Itoa(os.Getpid()) + " " + hostname(),
 	}
 	s.net = transport.New(client, transport.Config{
-		Policy: cfg.Policy, LockScript: formatLua + lockLua + queueLua + verbsLua, CommitScript: formatLua + commitLua,
+		Policy: cfg.Policy, LockScript: lockLua + formatLua + queueLua + verbsLua, CommitScript: formatLua + commitLua,
 		Channel: s.channels + inbox,
 		Marker:  s.counter + ":replicas:",
 		Batch:   s.batch, Message: s.message, Listening: sink.Listening,

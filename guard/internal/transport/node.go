@@ -114,7 +114,7 @@ func (v View) Known() bool { return v.Lock.sha != nil }
 func (n *Node) Settling() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.net.Replicas < 0 && n.server.required(time.Now()) > n.server.have
+	return n.net.Replicas < 0 && n.server.required(time.Now()) > len(n.server.inStep)
 }
 
 // Wait returns a WAIT for the replicas, and a function that reads its result.
@@ -122,6 +122,9 @@ func (n *Node) Wait(ctx context.Context, replicas int) (redis.Cmder, func() erro
 	cmd := redis.NewIntCmd(ctx, "wait", replicas, ackWait)
 	return Once{cmd}, func() error {
 		err := unacknowledged(cmd.Val(), replicas, cmd.Err())
+		if err == nil && n.Settling() {
+			err = errors.New("a replica has left, and may be the new primary (see guard.WithReplicas)")
+		}
 		if err != nil {
 			n.suspect()
 		}
@@ -178,7 +181,7 @@ func (n *Node) shareGrace() {
 	const kept = 30 * 24 * time.Hour
 	n.mu.Lock()
 	in := n.server.info
-	short := n.net.Replicas < 0 && !n.server.shortAt.IsZero() && n.server.have == in.int("connected_slaves") && in["cluster_enabled"] != "1"
+	short := n.net.Replicas < 0 && !n.server.shortAt.IsZero() && len(n.server.inStep) == in.int("connected_slaves") && in["cluster_enabled"] != "1"
 	// A replica cannot come back without another sync.
 	key := n.net.Marker + in["run_id"] + ":" + strconv.Itoa(in.syncs()) + ":" + in["connected_slaves"]
 	n.mu.Unlock()

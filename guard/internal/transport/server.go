@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"slices"
 	"errors"
 	"fmt"
 	"strconv"
@@ -36,9 +37,9 @@ func (in info) int(name string) int {
 	return n
 }
 
-// replicas counts those that are in step. silent is for how long the others
-// have not reported, at least, or 0 if none is connected.
-func (in info) replicas() (n int, silent time.Duration) {
+// replicas returns the addresses of those that are in step. silent is for how
+// long the others have not reported, at least, or 0 if none is connected.
+func (in info) replicas() (addrs []string, silent time.Duration) {
 	for i := range in.int("connected_slaves") {
 		replica := in["slave"+strconv.Itoa(i)]
 		_, lag, _ := strings.Cut(replica, "lag=")
@@ -46,12 +47,13 @@ func (in info) replicas() (n int, silent time.Duration) {
 		switch seconds, _ := strconv.Atoi(lag); {
 		case !strings.Contains(replica, "state=online"):
 		case seconds <= maxLag:
-			n++
+			addr, _, _ := strings.Cut(replica, ",state=")
+			addrs = append(addrs, addr)
 		default:
 			silent = (maxLag + 1) * time.Second
 		}
 	}
-	return n, silent
+	return addrs, silent
 }
 
 // syncs counts the replicas that this run of the server has ever served.
@@ -68,9 +70,11 @@ type server struct {
 	info     info // nil before the first contact
 	probed   time.Time
 	heard    time.Time // when the last answered request was sent
-	replicas int       // that must acknowledge
-	have     int       // that are in step
-	shortAt  time.Time // since when that has been fewer
+	// Replicas are known by address, or another could stand in for one that
+	// has been promoted.
+	inStep []string
+	missing []string // and still required
+	shortAt time.Time // since when any has been
 	emptyAt  time.Time // when it may have lost its data, at the latest
 }
 
@@ -93,28 +97,28 @@ func (s *server) observe(in info, asked, now time.Time) {
 		}
 	}
 	if old == nil || replaced || promoted {
-		s.replicas = 0
+		s.inStep, s.missing, s.shortAt = nil, nil, time.Time{}
 		// It has had more replicas, and one may have left a moment ago to take
 		// over. A cluster hands over without such a gap.
 		if !promoted && in["cluster_enabled"] != "1" && in["role"] == "master" && in["repl_backlog_active"] == "1" && in.syncs() > in.int("connected_slaves") {
-			s.replicas = have + 1
+			s.missing = []string{"unknown"}
 		}
-		s.shortAt = time.Time{}
 	}
-	if have >= s.replicas {
-		s.replicas, s.shortAt = have, time.Time{}
+	s.missing = slices.DeleteFunc(append(s.missing, s.inStep...), func(addr string) bool { return slices.Contains(have, addr) })
+	if len(s.missing) == 0 {
+		s.shortAt = time.Time{}
 	} else if s.shortAt.IsZero() {
 		s.shortAt = asked.Add(-silent)
 	}
-	s.info, s.have, s.probed, s.heard = in, have, now, asked
+	s.info, s.inStep, s.probed, s.heard = in, have, now, asked
 }
 
 // required returns how many replicas must acknowledge a write sent now.
 func (s *server) required(now time.Time) int {
-	if !s.shortAt.IsZero() && now.Sub(s.shortAt) >= replicaGrace {
-		s.replicas, s.shortAt = s.have, time.Time{}
+	if len(s.missing) > 0 && now.Sub(s.shortAt) >= replicaGrace {
+		s.missing, s.shortAt = nil, time.Time{}
 	}
-	return s.replicas
+	return len(s.inStep) + len(s.missing)
 }
 
 // evicts returns an error if the server may drop a live lock to free memory.
