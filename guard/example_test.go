@@ -80,7 +80,7 @@ func ExampleWrap() {
 	_, _, stop := start()
 	defer stop()
 	ctx := context.Background()
-	refund := func(ctx context.Context, order int) (string, error) {
+	refund := func(ctx context.Context, _ int) (string, error) {
 		lease, _ := guard.LeaseFrom(ctx)
 		return "refunded under " + lease.Key(), nil
 	}

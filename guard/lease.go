@@ -83,7 +83,7 @@ func (l *Lease) String() string {
 	return "lease on " + strconv.Quote(l.Key()) + ", fence " + strconv.FormatInt(l.Fence(), 10)
 }
 
-var errOwned = errors.New("Release is for a lease from Acquire; this one is released when its function returns") //nolint:staticcheck // a method's name
+var errOwned = errors.New("Release is for a lease from Acquire; this one is released when its function returns")
 
 // Release gives up a lease from [Locker.Acquire], and returns [ErrLost] if it
 // had been lost. It is safe to call twice, and with a context that has ended.

@@ -9,7 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// Forever, given to [WithWait], leaves the end of the wait to the context.
+// Forever makes [WithWait] leave the end of the wait to the context.
 const Forever = time.Duration(math.MaxInt64)
 
 const (

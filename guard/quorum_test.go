@@ -139,5 +139,6 @@ func TestQuorumFenceAllowsForAHolderBetweenItsGrants(t *testing.T) {
 	time.Sleep(5 * time.Millisecond)
 	knows.Heal()
 	await(t, done)
-	equal(t, await(t, fences) < await(t, fences), true)
+	first := await(t, fences)
+	equal(t, first < await(t, fences), true)
 }

@@ -46,7 +46,7 @@ func TestHolderKeepsAGrantThatTheNewPrimaryMissed(t *testing.T) {
 	r := newRig(t)
 	feed, replica := relay.Start(t, r.Addr), redistest.Start(t)
 	host, port, _ := net.SplitHostPort(feed.Addr)
-	ok(t, replica.Client(t).SlaveOf(bg, host, port).Err())
+	ok(t, replica.Client(t).ReplicaOf(bg, host, port).Err())
 	replica.AwaitSync(r.Server)
 	client, redirect := movableClient(t, r.Addr)
 	b := lockerOn(t, client, guard.WithTTL(3*time.Second))
@@ -64,7 +64,7 @@ func TestHolderKeepsAGrantThatTheNewPrimaryMissed(t *testing.T) {
 	ok(t, first.Release(bg))
 	await(t, entered)
 	r.Kill()
-	ok(t, replica.Client(t).SlaveOf(bg, "no", "one").Err())
+	ok(t, replica.Client(t).ReplicaOf(bg, "no", "one").Err())
 	redirect(replica.Addr)
 	close(moved)
 	ok(t, await(t, done))
@@ -138,7 +138,7 @@ func TestNewLockerDistrustsAPrimaryThatHasJustLostOneOfTwoReplicas(t *testing.T)
 
 // promote makes replica a primary, and waits until r has only so many left.
 func promote(t *testing.T, r *rig, replica *redistest.Server, left string) {
-	ok(t, replica.Client(t).SlaveOf(bg, "no", "one").Err())
+	ok(t, replica.Client(t).ReplicaOf(bg, "no", "one").Err())
 	eventually(t, "the replica to leave", func() bool { return r.rdb.InfoMap(bg, "replication").Item("Replication", "connected_slaves") == left })
 }
 

@@ -191,7 +191,7 @@ func ok(t *testing.T, err error) {
 }
 
 // is checks that err is a *guard.Error that matches want and has each text in its message.
-func is(t *testing.T, err, want error, texts ...string) *guard.Error {
+func is(t *testing.T, err, want error, texts ...string) guard.Error {
 	t.Helper()
 	e, found := errors.AsType[*guard.Error](err)
 	if !found || !errors.Is(err, want) {
@@ -205,7 +205,7 @@ func is(t *testing.T, err, want error, texts ...string) *guard.Error {
 			t.Fatalf("%q does not say %q", err, text)
 		}
 	}
-	return e
+	return *e
 }
 
 func equal[T comparable](t *testing.T, got, want T) {

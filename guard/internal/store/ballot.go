@@ -106,14 +106,15 @@ func (q *Quorum) count(r *round, i int, op *proto.Op) {
 	l := &b.legs[i]
 	r.open--
 	held := op.Status == proto.Held
-	if op.Verb == proto.Acquire {
+	switch {
+	case op.Verb == proto.Acquire:
 		*l = leg{slot: op.Slot, present: held || op.Status == proto.Unknown, sole: op.Flags&proto.Sole != 0}
 		if l.present && b.release != nil {
 			q.send(&round{ballot: b, decided: true}, i, *b.release)
 		}
-	} else if op.Status == proto.Gone {
+	case op.Status == proto.Gone:
 		*l = leg{}
-	} else if held {
+	case held:
 		l.slot, l.sole = op.Slot, op.Flags&proto.Sole != 0
 	}
 

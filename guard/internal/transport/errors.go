@@ -46,7 +46,7 @@ const (
 
 // Explain adds the remedy to err, marks it if it will not pass by itself, and
 // reports whether the request certainly changed nothing.
-func Explain(err error) (explained error, rejected bool) { //nolint:revive,staticcheck // the error is the value
+func Explain(err error) (explained error, rejected bool) { //nolint:revive // the error is the value
 	var (
 		dial *net.OpError
 		cert *tls.CertificateVerificationError

@@ -1,9 +1,9 @@
 package transport
 
 import (
-	"slices"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -67,15 +67,15 @@ func (in info) promotedFrom(old info) bool {
 // A server is what is known about whatever answers at one address. It decides
 // whether that is fit to grant locks. It does no I/O.
 type server struct {
-	info     info // nil before the first contact
-	probed   time.Time
-	heard    time.Time // when the last answered request was sent
+	info   info // nil before the first contact
+	probed time.Time
+	heard  time.Time // when the last answered request was sent
 	// Replicas are known by address, or another could stand in for one that
 	// has been promoted.
-	inStep []string
-	missing []string // and still required
+	inStep  []string
+	missing []string  // and still required
 	shortAt time.Time // since when any has been
-	emptyAt  time.Time // when it may have lost its data, at the latest
+	emptyAt time.Time // when it may have lost its data, at the latest
 }
 
 // observe takes an INFO that was asked for and answered at these times.

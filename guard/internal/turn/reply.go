@@ -54,11 +54,12 @@ func (t *Table) liveReply(k *ticket, op *proto.Op) {
 	default:
 		t.answered(k, op)
 	}
-	if k.phase == pending && !k.stored && k.busy == none {
+	switch {
+	case k.phase == pending && !k.stored && k.busy == none:
 		t.retire(k)
-	} else if k.phase == serving {
+	case k.phase == serving:
 		t.tend(k)
-	} else if k.phase == pending {
+	case k.phase == pending:
 		// It is sent again only after advance has seen whether anyone is left.
 		t.wake(k, k.due)
 	}

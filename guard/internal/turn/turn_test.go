@@ -3,6 +3,7 @@ package turn
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -42,7 +43,7 @@ func (b *bench) sent(verbs ...proto.Verb) []proto.Op {
 	for _, op := range ops {
 		got = append(got, op.Verb)
 	}
-	if fmt.Sprint(got) != fmt.Sprint(verbs) {
+	if !slices.Equal(got, verbs) {
 		b.t.Fatalf("sent verbs %v, want %v", got, verbs)
 	}
 	return ops
