@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -122,7 +123,16 @@ func (c *Cluster) Failover(key string) *Server {
 	}
 	heir := shard[1]
 	heir.AwaitSync(shard[0])
-	must(c.t, heir.admin.ClusterFailover(context.Background()).Err())
+	ctx := context.Background()
+	var asked time.Time
+	await(c.t, "CLUSTER FAILOVER", func() error {
+		err := contains(heir.admin.Info(ctx, "replication"), "role:master")
+		// Soon after another election it gets no votes, and lapses in five seconds.
+		if err != nil && time.Since(asked) > 6*time.Second {
+			asked, err = time.Now(), errors.Join(err, heir.admin.ClusterFailover(ctx).Err())
+		}
+		return err
+	})
 	shard[0].AwaitSync(heir)
 	c.Settle()
 	return heir
