@@ -19,9 +19,8 @@ func TestSuiteCatchesABrokenScript(t *testing.T) {
 		want             error
 	}{
 		"release takes any token": {
-			"verbs.lua",
-			"local function release(slot, token, note)\n",
-			"local function release(slot, _, note)\nlocal token = sub(get(math.max(slot, 1)), TOKEN + 1, TOKEN + 36)\n",
+			// Whichever ticket is in the slot now passes for the caller's.
+			"queue.lua", "sub(t, AT.TOKEN + 1, AT.TOKEN + 36) == token", "(verb == 'x' or sub(t, AT.TOKEN + 1, AT.TOKEN + 36) == token)",
 			faults.ErrTwoHolders,
 		},
 		"Commit does not check": {"commit.lua", "if not held then", "if false then", faults.ErrStaleWrite},

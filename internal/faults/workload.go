@@ -5,6 +5,7 @@
 //	go test ./internal/faults             # each kind of fault once
 //	go test ./internal/faults -seed 7     # another schedule
 //	go test ./internal/faults -run Faults -long -v -timeout 30m
+//	go test ./internal/faults -run Faults/sentinel -only FAILOVER -rounds 30 -artifacts
 //
 // This package holds what the tests and the worker share.
 package faults
