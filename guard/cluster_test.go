@@ -46,6 +46,29 @@ func TestCluster(t *testing.T) {
 			ok(t, runAll(bg, l, []string{"a", "{", "}", "{}", "{}{x}", "x}y", "{a}{b}", "{{a}}", "\xff\x00"}, nothing))
 		}
 	})
+	t.Run("batches across slots", func(t *testing.T) {
+		many, last := numbered("k", 300), map[string]int64{}
+		ok(t, c.Client(t).Set(bg, "k7", "foreign", long).Err())
+		is(t, runAll(bg, a, many, nothing, guard.WithWait(0)), guard.ErrBusy, "k7", "foreign")
+		ok(t, c.Client(t).Del(bg, "k7").Err())
+		for _, node := range c.Nodes { // as after a failover to a clock that is behind
+			for _, counter := range node.Client(t).Keys(bg, "latchkey:fence:*1").Val() {
+				ok(t, node.Client(t).IncrBy(bg, counter, time.Hour.Microseconds()).Err())
+			}
+		}
+		for _, key := range many {
+			ok(t, run(bg, b, key, func(ctx context.Context) error { last[key] = leaseOf(ctx).Fence(); return nil }))
+		}
+		ok(t, runAll(bg, a, many, func(ctx context.Context) error {
+			time.Sleep(1500 * time.Millisecond)
+			for _, key := range many {
+				is(t, try(b, key), guard.ErrBusy)
+				ok(t, run(ctx, a, key, func(ctx context.Context) error { equal(t, leaseOf(ctx).Fence() > last[key], true); return nil }))
+			}
+			return nil
+		}, guard.WithTTL(1200*time.Millisecond)))
+		ok(t, runAll(bg, b, many, nothing, guard.WithWait(0)))
+	})
 	t.Run("pushes on every shard", func(t *testing.T) {
 		for node, key := range keys {
 			pushes(t, a, b, key, links[node.Addr])
@@ -82,10 +105,21 @@ func TestLocksOutlastASlotMigration(t *testing.T) {
 	ok(t, set(moves, "{s}data", "before"))
 	done := enqueue(t, b, "{s}contended", 1, nothing)
 
+	batch := numbered("{s}", 20)
+	inside, leave := make(chan bool), make(chan bool)
+	batched := async(func() error {
+		return runAll(bg, a, batch, func(context.Context) error { inside <- true; <-leave; return nil })
+	})
+	await(t, inside)
+
 	m := c.BeginMigration("{s}", nil)
+	m.MoveKeys(batch[:10]...)
 	m.MoveKeys("{s}moves", "{s}contended", "{s}data")
 	time.Sleep(ttl * 3 / 2)
 	ok(t, set(moves, "{s}data", "during"))
+	is(t, runAll(bg, b, batch, nothing, guard.WithWait(0)), guard.ErrUnavailable, "migrated")
+	close(leave)
+	ok(t, await(t, batched))
 	ok(t, stays.Release(bg))
 	ok(t, contended.Release(bg))
 	ok(t, await(t, done))
@@ -95,7 +129,7 @@ func TestLocksOutlastASlotMigration(t *testing.T) {
 	is(t, try(b, "{s}moves"), guard.ErrBusy)
 	ok(t, set(moves, "{s}data", "after"))
 
-	c.Failover("{s}")
 	ok(t, moves.Release(bg))
-	equal(t, hold(t, b, "{s}moves").Fence() > moves.Fence(), true)
+	c.Failover("{s}") // after which Redis 6.2 acknowledges nothing for 10 s
+	equal(t, hold(t, b, "{s}moves", guard.WithWait(long)).Fence() > moves.Fence(), true)
 }

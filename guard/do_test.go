@@ -274,10 +274,7 @@ func TestDoAllNeverDeadlocks(t *testing.T) {
 func TestAThousandFreeKeysTakeFewRoundTrips(t *testing.T) {
 	r := newRig(t)
 	l, link := r.relayed()
-	keys := make([]string, 1000)
-	for i := range keys {
-		keys[i] = strconv.Itoa(i)
-	}
+	keys := numbered("", 1000)
 	before := link.Stats().RoundTrips
 	ok(t, runAll(bg, l, keys, func(context.Context) error {
 		equal(t, r.rdb.Exists(bg, keys...).Val(), 1000)

@@ -138,7 +138,7 @@ func TestQuorumFenceAllowsForAHolderBetweenItsGrants(t *testing.T) {
 	ignorant.Heal()
 	time.Sleep(5 * time.Millisecond)
 	knows.Heal()
-	await(t, done)
+	_ = await(t, done) // so short a lease may be lost
 	first := await(t, fences)
 	equal(t, first < await(t, fences), true)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -277,4 +278,12 @@ func contend(t *testing.T, rdb redis.Cmdable, key string, lockers []*guard.Locke
 	group.Wait()
 	n, _ := rdb.GetDel(bg, key+":count").Int()
 	equal(t, n, len(lockers)*callers*rounds)
+}
+
+func numbered(prefix string, n int) []string {
+	keys := make([]string, n)
+	for i := range keys {
+		keys[i] = prefix + strconv.Itoa(i)
+	}
+	return keys
 }

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/latchkey/latchkey/guard/internal/proto"
 	"github.com/latchkey/latchkey/guard/internal/transport"
 )
@@ -32,9 +30,11 @@ func (s *Store) do(name, key string) (any, error) {
 	if err != nil {
 		return nil, proto.Unavailable(err)
 	}
-	args := s.args(name, proto.Params{Verb: proto.Renew}, []*proto.Op{{Key: key}})
-	call := transport.Call{Key: key, Args: append(args, uuid.Nil.String()), Ack: name == "v"}
-	if s.net.Run(n, []*transport.Call{&call}, false); call.Err != nil {
+	g := group{ops: []*proto.Op{{Key: key, Params: proto.Params{Verb: proto.Renew}}}}
+	s.encode(&g)
+	call := &g.Call
+	call.Args[4], call.Ack = name, name == "v" // in the place of the verb
+	if s.net.Run(n, []*transport.Call{call}, false); call.Err != nil {
 		return nil, proto.Unavailable(call.Err)
 	}
 	return call.Reply, nil
@@ -46,21 +46,22 @@ func (s *Store) Ping() error {
 		return proto.Unavailable(err)
 	}
 	// INFO cannot tell whether this user may run the script and write.
-	op := &proto.Op{Key: s.counter + ":ping", Params: proto.Params{
+	ops := []proto.Op{{Key: s.counter + ":ping", Params: proto.Params{
 		Class: proto.Class{TTL: time.Millisecond}, Verb: proto.Acquire, Callers: 1, Block: 1, Flags: proto.Try,
-	}}
+	}}}
+	op := &ops[0]
 	n, err := s.net.Resolve(op.Key)
 	for err == nil {
 		// A replica that has just left is no reason to fail, only to wait.
 		settling := n.Settling()
-		if s.run(n, []group{{ops: []*proto.Op{op}}}, false); op.Err == nil || op.Status != proto.Held || !settling || proto.IsUnfit(op.Err) {
+		if s.run(n, ops, alone, false); op.Err == nil || op.Status != proto.Held || !settling || proto.IsUnfit(op.Err) {
 			err = op.Err
 			break
 		}
 	}
 	if err == nil {
 		op.Verb = proto.Release
-		s.run(n, []group{{ops: []*proto.Op{op}}}, false)
+		s.run(n, ops, alone, false)
 		err = op.Err
 	}
 	if err != nil {

@@ -53,10 +53,13 @@ type Store struct {
 	channels string // the prefix of every inbox
 	identity string // "inbox pid host"
 	counter  string
+	boxed    any // counter, as an argument
+
+	preambles [proto.Tell + 1]atomic.Pointer[preamble]
 
 	mu       sync.Mutex
-	counters []int32 // by slot: the suffix that hashes there, or 0
-	tried    int32
+	counters []any // by slot, as arguments
+	tried    int   // suffixes
 
 	commands atomic.Pointer[commands]
 	fetching singleflight.Group
@@ -78,6 +81,7 @@ func newStore(client redis.UniversalClient, cfg Config, inbox string, sink proto
 		client: client, sink: sink, channels: cfg.Prefix + Reserved, counter: cfg.Prefix + Counter,
 		identity: inbox + " " + strconv.Itoa(os.Getpid()) + " " + hostname(),
 	}
+	s.boxed = s.counter
 	s.net = transport.New(client, transport.Config{
 		Policy: cfg.Policy, LockScript: lockLua + formatLua + queueLua + verbsLua, CommitScript: formatLua + commitLua,
 		Channel: s.channels + inbox,
@@ -114,24 +118,24 @@ func (s *Store) Close() { s.net.Close() }
 
 // counterFor returns the fence counter that a script may use with key. It is
 // found by trial and not by a hash tag, because the prefix may have its own.
-func (s *Store) counterFor(key string) string {
+func (s *Store) counterFor(key string) any {
 	if !s.net.IsCluster() {
-		return s.counter
+		return s.boxed
 	}
-	name := func(suffix int32) string { return s.counter + ":" + strconv.Itoa(int(suffix)) }
 	slot := transport.Slot(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.counters == nil {
-		s.counters = make([]int32, transport.Slots)
+		s.counters = make([]any, transport.Slots)
 	}
-	for s.counters[slot] == 0 {
+	for s.counters[slot] == nil {
 		s.tried++
-		if found := &s.counters[transport.Slot(name(s.tried))]; *found == 0 {
-			*found = s.tried
+		name := s.counter + ":" + strconv.Itoa(s.tried)
+		if found := &s.counters[transport.Slot(name)]; *found == nil {
+			*found = name
 		}
 	}
-	return name(s.counters[slot])
+	return s.counters[slot]
 }
 
 // message reads "<kind><token><note> <key>", and ignores anything else.

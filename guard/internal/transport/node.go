@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -14,36 +13,6 @@ import (
 
 // ackWait is how long WAIT may block, in milliseconds.
 const ackWait = 500
-
-// A Call is one run of the lock script, and then its result.
-type Call struct {
-	Key    string        // for routing
-	Args   []any         // as for EVALSHA; the first two are filled in when it is sent
-	Grants time.Duration // the lease, if it may take a lock that this Locker did not hold
-	Stores bool          // it adds a ticket, so it is not even sent to a server that may not grant
-	Ack    bool          // it counts only once the replicas have it
-
-	Reply    any   // also set when only the acknowledgement failed
-	Err      error // explained
-	Rejected bool  // it certainly changed nothing
-
-	asking bool
-	raw    error
-}
-
-func (c *Call) fail(err error) {
-	c.Reply, c.raw = nil, err
-	c.Err, c.Rejected = Explain(err)
-}
-
-// Forbidden reports whether the ACL refused the call as a whole.
-func (c *Call) Forbidden() bool { return c.raw != nil && redis.IsPermissionError(c.raw) }
-
-// Once is a command that go-redis does not send again after a network error.
-type Once struct{ redis.Cmder }
-
-// NoRetry is how go-redis asks.
-func (Once) NoRetry() bool { return true }
 
 // A Node is one primary, or whichever server a failover client points at.
 type Node struct {
@@ -94,6 +63,13 @@ func (n *Node) ID() string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.server.info["run_id"]
+}
+
+// InCluster reports whether the server has said that it is part of a cluster.
+func (n *Node) InCluster() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.server.info["cluster_enabled"] == "1"
 }
 
 // View returns what a request that is sent now assumes.
@@ -224,145 +200,4 @@ func (n *Node) refusal(lease time.Duration) error {
 		return err
 	}
 	return n.server.recovering(time.Now(), max(lease, n.net.TTL))
-}
-
-// run sends calls in one round trip, or in three if the script is missing.
-func (n *Node) run(calls []*Call) {
-	n.mu.Lock()
-	known := n.view.Known() && (!n.wary.Load() || n.net.AllowEviction || n.server.evicts() == nil)
-	n.mu.Unlock()
-	if known {
-		n.send(link{n.Client(), n.net.ctx}, calls, false)
-		missing := func(c *Call) bool { return c.raw != nil && redis.HasErrorPrefix(c.raw, "NOSCRIPT") }
-		if !slices.ContainsFunc(calls, missing) {
-			return
-		}
-		calls = slices.DeleteFunc(slices.Clone(calls), func(c *Call) bool { return !missing(c) })
-	}
-	if err := n.Probe(); err != nil {
-		for _, c := range calls {
-			c.fail(err)
-			c.Rejected = true
-		}
-		return
-	}
-	n.send(link{n.Client(), n.net.ctx}, calls, true)
-}
-
-func (n *Node) send(via link, calls []*Call, load bool) {
-	ctx, now, view := via.ctx, time.Now(), n.View()
-	replicas := view.Replicas
-	n.mu.Lock()
-	probe := n.server.info["run_id"] != "" && (load || now.Sub(n.server.probed) > probeEvery)
-	if probe {
-		n.server.probed = now
-	}
-	n.mu.Unlock()
-
-	cmds, results, ack := make([]redis.Cmder, 0, len(calls)+2), make([]*redis.Cmd, len(calls)), false
-	for i, c := range calls {
-		if c.Stores {
-			if err := n.refusal(c.Grants); err != nil {
-				c.Reply, c.raw, c.Err, c.Rejected = nil, nil, err, true
-				continue
-			}
-		}
-		if c.asking {
-			cmds = append(cmds, redis.NewCmd(ctx, "asking"))
-		}
-		view.Lock.Put(c.Args, load)
-		load = false
-		results[i], ack = redis.NewCmd(ctx, c.Args...), ack || c.Ack
-		cmds = append(cmds, Once{results[i]})
-	}
-	var (
-		info  *redis.StringCmd
-		acked func() error
-	)
-	if probe {
-		info = redis.NewStringCmd(ctx, "info")
-		cmds = append(cmds, info)
-	}
-	if ack && replicas > 0 {
-		var wait redis.Cmder
-		wait, acked = n.Wait(ctx, replicas)
-		cmds = append(cmds, wait)
-	}
-	Exec(ctx, via.client, cmds)
-
-	var doubt error
-	if probe {
-		doubt = n.recheck(info, now, replicas)
-	}
-	if acked != nil && doubt == nil {
-		doubt = acked()
-	}
-	answered := false
-	for i, c := range calls {
-		if results[i] == nil {
-			continue
-		}
-		reply, err := results[i].Result()
-		if err == nil && reply == nil {
-			err = errors.New("a hook on the client skipped the command")
-		}
-		if err != nil {
-			c.fail(err)
-			n.suspect()
-			continue
-		}
-		c.Reply, c.raw, c.Err, c.Rejected, answered = reply, nil, nil, false, true
-		if c.Ack {
-			c.Err = doubt
-		}
-		if c.Grants > 0 && c.Err == nil {
-			c.Err = n.refusal(c.Grants)
-		}
-	}
-	if answered {
-		n.mu.Lock()
-		n.server.heard = now
-		n.mu.Unlock()
-		n.listen()
-	}
-}
-
-// recheck takes an INFO that rode along with calls, and returns an error if
-// they were sent on a wrong assumption.
-func (n *Node) recheck(info *redis.StringCmd, asked time.Time, replicas int) error {
-	switch replaced, _ := n.observe(info, asked); {
-	case replaced:
-		return errReplaced
-	case n.View().Replicas > replicas:
-		return errors.New("a new replica has yet to acknowledge the write")
-	}
-	return nil
-}
-
-// A Conn is a client, or one of its connections.
-type Conn interface {
-	Process(context.Context, redis.Cmder) error
-	Pipeline() redis.Pipeliner
-	TxPipeline() redis.Pipeliner
-}
-
-// Exec sends cmds in one round trip. Each carries its own error.
-func Exec(ctx context.Context, conn Conn, cmds []redis.Cmder) {
-	if len(cmds) == 1 {
-		_ = conn.Process(ctx, cmds[0])
-	} else {
-		Flush(ctx, conn.Pipeline(), cmds)
-	}
-}
-
-// Flush sends cmds through pipe. Each carries its own error.
-func Flush(ctx context.Context, pipe redis.Pipeliner, cmds []redis.Cmder) {
-	_ = pipe.BatchProcess(ctx, cmds...)
-	_, err := pipe.Exec(ctx)
-	// A hook may fail a pipeline without marking its commands.
-	if err != nil && !slices.ContainsFunc(cmds, func(c redis.Cmder) bool { return c.Err() != nil }) {
-		for _, c := range cmds {
-			c.SetErr(err)
-		}
-	}
 }
