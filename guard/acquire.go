@@ -40,7 +40,7 @@ func acquire(ctx context.Context, l *Locker, keys []string, opts []Option, owned
 		return nil, failure("", invalid(ErrInvalidKey, "a call takes 1 to %d keys, and not %d", maxKeys, len(keys)))
 	}
 	if l == nil {
-		l = cmp.Or(call{}.with(opts).locker, defaultLocker.Load())
+		l = cmp.Or(chosenLocker(opts), defaultLocker.Load())
 	}
 	if l == nil {
 		return nil, failure(keys[0], ErrNoLocker)

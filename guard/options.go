@@ -3,6 +3,7 @@ package guard
 import (
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
@@ -33,7 +34,6 @@ type CommonOption interface {
 
 // call is a call's options. It is passed by value to keep it off the heap.
 type call struct {
-	locker                      *Locker
 	ttl, wait, maxHold, minHold time.Duration
 	limit                       int
 	shared                      bool
@@ -58,6 +58,20 @@ func (o callOption) onCall(c call) call { return o(c) }
 type commonOption struct{ callOption }
 
 func (o commonOption) onLocker(s *settings) { s.defaults = o.onCall(s.defaults) }
+
+// A lockerChoice is looked for before the rest, which apply to its defaults.
+type lockerChoice struct{ locker *Locker }
+
+func (lockerChoice) onCall(c call) call { return c }
+
+func chosenLocker(opts []Option) *Locker {
+	for _, o := range slices.Backward(opts) {
+		if choice, ok := o.(lockerChoice); ok {
+			return choice.locker
+		}
+	}
+	return nil
+}
 
 type lockerOption func(*settings)
 
@@ -91,7 +105,7 @@ func (c call) check() error {
 // WithLocker picks the Locker of a call. Unset or nil, it is the one given to
 // [SetDefault].
 func WithLocker(l *Locker) Option {
-	return callOption(func(c call) call { c.locker = l; return c })
+	return lockerChoice{l}
 }
 
 // WithTTL sets the lease: how long a holder that has crashed blocks others. A

@@ -14,9 +14,9 @@ local n = ARGV[1] + 0
 for i = 1, n do
   local key, ticket = KEYS[i], ARGV[i + 2]
   local token, at = sub(ticket, 1, 36), HEADER + (sub(ticket, 37) - 1) * SLOT
-  local t = redis.pcall('GETRANGE', key, at, at + AT.LIMIT - 1)
+  local t = redis.pcall('GETRANGE', key, at, at + TOKEN + 35)
   local held = type(t) == 'string' and
-    (sub(t, AT.TOKEN + 1) == token and match(t, '^[hw]') or call('GETRANGE', key, 4, 39) == token)
+    (sub(t, TOKEN + 1) == token and match(t, '^[hw]') or call('GETRANGE', key, 4, 39) == token)
   if not held then
     if type(t) == 'table' and not string.find(t.err, 'WRONGTYPE') then
       return t

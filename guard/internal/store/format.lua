@@ -7,11 +7,6 @@
 -- slots of one size. A ticket never changes slots, so its owner reaches it
 -- with GETRANGE and SETRANGE at the same cost however long the queue is.
 
-local HEADER, SLOT, MAX_SLOTS = 86, 264, 32768
-
--- Where each field of a slot starts, counted from 0.
-local AT = {
-  STATE = 0, SINCE = 1, NEXT = 15, PREV = 21, EXPIRY = 27, KEEP = 41, CALLERS = 55,
-  FENCE = 62, NOTE = 79, TOKEN = 128, LIMIT = 164, INBOX = 171, OWNER = 188,
-}
+-- The sizes, and where a slot has its token. queue.lua has its other fields.
+local HEADER, SLOT, TOKEN = 86, 264, 128
 

@@ -4,6 +4,14 @@
 -- minimum hold (k); the last three count as holders. Waiters are linked both
 -- ways in arrival order, and free slots one way.
 
+local MAX_SLOTS = 32768
+
+-- Where each field of a slot starts, counted from 0.
+local AT = {
+  STATE = 0, SINCE = 1, NEXT = 15, PREV = 21, EXPIRY = 27, KEEP = 41, CALLERS = 55,
+  FENCE = 62, NOTE = 79, TOKEN = TOKEN, LIMIT = 164, INBOX = 171, OWNER = 188,
+}
+
 if not now then
   local time = call('TIME')
   now = time[1] * 1000 + (time[2] - time[2] % 1000) / 1000

@@ -3,6 +3,7 @@ package transport
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/latchkey/latchkey/guard/internal/proto"
@@ -22,10 +23,10 @@ type Batcher struct {
 	group   *sync.WaitGroup
 	wake    chan bool // to a parked worker: true to work, false to exit
 	sendOwn func()
+	calm    atomic.Int64 // batches in a row that were small, quick and answered
 
 	mu       sync.Mutex
 	own      []proto.Op // what a caller is sending itself
-	calm     int        // batches in a row that were small, quick and answered
 	queue    []proto.Op
 	active   int // workers that are not parked
 	starting int // those that have yet to take a batch
@@ -63,9 +64,12 @@ func (b *Batcher) Submit(ops ...proto.Op) {
 // On a near and idle server, waking a worker and being woken by it would cost
 // a lone caller more than the round trip.
 func (b *Batcher) Lend(ops []proto.Op) func() {
+	if b.calm.Load() < calmRun {
+		return nil
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.active > 0 || b.calm < calmRun || len(ops) > smallBatch || b.closed {
+	if b.active > 0 || b.closed {
 		return nil
 	}
 	b.active, b.own, b.started = 1, append(b.own, ops...), time.Now()
@@ -91,8 +95,8 @@ func (b *Batcher) carry() {
 func (b *Batcher) learn(batch []proto.Op, start time.Time) {
 	took := time.Since(start)
 	b.fastest = min(took, b.fastest+b.fastest/16+10*time.Microsecond)
-	if b.calm++; len(batch) > smallBatch || b.fastest > farAway || took > briefTimeout/4 || batch[0].Err != nil {
-		b.calm = 0
+	if b.calm.Add(1); len(batch) > smallBatch || b.fastest > farAway || took > briefTimeout/4 || batch[0].Err != nil {
+		b.calm.Store(0)
 	}
 	clear(batch)
 }
@@ -104,13 +108,13 @@ func (b *Batcher) startWatch() {
 	}
 }
 
-// width is how many batches may be in flight. Two keep both Redis and this
+// width is how many batches may be in flight. Four keep both Redis and this
 // process busy; a long wire needs more to fill it.
 func (b *Batcher) width() int {
 	if b.fastest > farAway {
 		return 8
 	}
-	return 2
+	return 4
 }
 
 func (b *Batcher) start() {

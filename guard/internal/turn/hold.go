@@ -41,6 +41,7 @@ type Hold struct {
 	limit  atomic.Int64 // when the maximum hold ends; 0 for none
 	err    error        // set at most once, before the state that reveals it
 	fence  int64
+	token  proto.Token
 
 	seat      int32
 	ahead     int32
@@ -53,7 +54,7 @@ type Hold struct {
 
 	prev, next *Hold
 	line       *line
-	ticket     *ticket
+	ticket     *ticket // another's, once the Hold has ended
 	nest       *nest
 }
 
@@ -92,10 +93,17 @@ func (h *Hold) Fence() int64 { return h.fence }
 
 // Token returns the ticket of a Hold that has been granted, and how many
 // callers started under that ticket before it.
-func (h *Hold) Token() (proto.Token, int) { return h.ticket.token, int(h.seat) }
+func (h *Hold) Token() (proto.Token, int) { return h.token, int(h.seat) }
 
 // TTL returns the length of the lease that a granted Hold runs under.
-func (h *Hold) TTL() time.Duration { return h.ticket.class.TTL }
+func (h *Hold) TTL() time.Duration { return h.root().Class.TTL }
+
+func (h *Hold) root() *Hold {
+	for h.Parent != nil {
+		h = h.Parent
+	}
+	return h
+}
 
 // Waited reports, after the wait, whether another holder was in the way and
 // how many callers were ahead.

@@ -10,11 +10,19 @@ import (
 const (
 	turnTime   = 20 * time.Millisecond // after which no further caller starts under a ticket
 	maxBlock   = 256                   // callers in one turn
+	maxSpare   = 1024                  // lines kept for reuse
 	maxPending = 64                    // places that a semaphore's line asks for at once
 )
 
 // A line is one key's callers and tickets in this process.
 type line struct {
+	crowd
+	// An uncontended lock needs no more than these.
+	first ticket
+	room  [2]*ticket
+}
+
+type crowd struct {
 	key     string
 	queue   list      // waiting, in arrival order
 	overdue []*Hold   // past their deadline, for a reason not yet known
@@ -26,24 +34,39 @@ type line struct {
 	serving int32   // tickets that hold
 	limit   int32   // theirs
 
-	blocks   uint32 // how often the line has been seen blocked
-	ahead    int32  // other Lockers' callers in front of the pending ticket when it was stored
-	stride   int16  // how many fences the last turn would have needed, with room to grow
-	curious  bool   // a traced waiter does not know whom it waits for
-	failures uint8
-	err      error // the last failure, while Redis goes on failing
-	retryAt  time.Duration
-	metAt    time.Duration
-
-	// An uncontended lock is one allocation.
-	first ticket
-	room  [2]*ticket
+	unanswered int32  // requests
+	blocks     uint32 // how often the line has been seen blocked
+	ahead      int32  // other Lockers' callers in front of the pending ticket when it was stored
+	stride     int16  // how many fences the last turn would have needed, with room to grow
+	curious    bool   // a traced waiter does not know whom it waits for
+	failures   uint8
+	err        error // the last failure, while Redis goes on failing
+	retryAt    time.Duration
+	metAt      time.Duration
 }
 
-func newLine(key string) *line {
-	l := &line{key: key, stride: 8}
+// open returns a line for a key that has none.
+func (t *Table) open(key string) (l *line) {
+	if last := len(t.spare) - 1; last >= 0 {
+		l, t.spare[last], t.spare = t.spare[last], nil, t.spare[:last]
+	} else {
+		l = new(line)
+	}
+	l.key, l.stride = key, 8
 	l.tickets, l.pending = l.room[0:0:1], l.room[1:1:2]
+	t.lines[key] = l
 	return l
+}
+
+// remove deletes l, which is empty. It is used again unless a reply or a commit
+// can still lead to it: a lock's garbage is otherwise mostly its line.
+func (t *Table) remove(l *line) {
+	delete(t.lines, l.key)
+	if l.unanswered == 0 && l.first.commits == 0 && len(t.spare) < maxSpare {
+		l.crowd, l.first.standing, l.room = crowd{}, standing{}, [2]*ticket{}
+		l.first.validUntil.Store(0)
+		t.spare = append(t.spare, l)
+	}
 }
 
 // join puts h at the back of l.
@@ -66,7 +89,7 @@ func (t *Table) join(l *line, h *Hold) {
 	}
 	if h.Deadline <= t.now {
 		t.overdue(h)
-	} else {
+	} else if l.queue.len > 1 {
 		t.timers.set(alarm{hold: h, at: h.Deadline})
 	}
 }
@@ -93,7 +116,7 @@ func (t *Table) advance(l *line) {
 	if l.queue.len == 0 {
 		l.failures, l.err, l.retryAt = 0, nil, 0
 		if len(l.tickets) == 0 && t.lines[l.key] == l {
-			delete(t.lines, l.key)
+			t.remove(l)
 		}
 		return
 	}
@@ -102,6 +125,13 @@ func (t *Table) advance(l *line) {
 		for want = l.queue.run(want); len(l.pending) < want; {
 			t.tend(l.newTicket())
 		}
+	}
+	// The first waiter has no alarm of its own while its first request is out,
+	// since that is usually all its wait.
+	if head := l.queue.front; head.timer == 0 && head.arrived == t.now && len(l.pending) > 0 && l.pending[0].acquiring {
+		t.wake(l.pending[0], head.Deadline)
+	} else if head.timer == 0 {
+		t.timers.set(alarm{hold: head, at: head.Deadline})
 	}
 }
 
@@ -131,7 +161,7 @@ func (t *Table) seat(k *ticket) {
 	l.queue.remove(h)
 	k.members.push(h)
 	k.live++
-	h.ticket, h.fence, h.seat = k, k.fence, k.seated
+	h.ticket, h.token, h.fence, h.seat = k, k.token, k.fence, k.seated
 	k.seated++
 	h.contended = h.contended || h.blocks != l.blocks
 	if h.contended && h.Trace != nil {

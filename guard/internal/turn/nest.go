@@ -84,7 +84,7 @@ func (t *Table) admitNested(parent *Hold) {
 		n.queue.remove(h)
 		n.running.push(h)
 		n.limit = nestedLimit(h)
-		h.ticket, h.fence, h.seat = parent.ticket, parent.fence, parent.seat
+		h.ticket, h.token, h.fence, h.seat = parent.ticket, parent.token, parent.fence, parent.seat
 		if h.contended && h.Trace != nil {
 			h.Trace.Prev = n.prev
 		}
@@ -145,9 +145,7 @@ func (h *Hold) holds() bool {
 // reckon stops renewing h's ticket once all who are still under it have passed
 // their maximum hold.
 func (t *Table) reckon(h *Hold) {
-	for h.Parent != nil {
-		h = h.Parent
-	}
+	h = h.root()
 	if k := h.ticket; !h.spent && !h.holds() {
 		h.spent = true
 		if k.live--; k.live == 0 {

@@ -12,7 +12,10 @@ var errSlow = errors.New("replies take most of a lease (see WithTTL)")
 // Reply takes the answer to an Op. A late one is as true as a prompt one.
 func (t *Table) Reply(op *proto.Op) {
 	k, _ := op.Ref.(*ticket)
-	if k == nil || k.phase == forgotten {
+	if k == nil {
+		return
+	}
+	if k.line.unanswered--; k.phase == forgotten {
 		return
 	}
 	if took := t.now - op.Sent; op.Err == nil {

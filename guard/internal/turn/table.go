@@ -33,6 +33,7 @@ type Table struct {
 	maxWaiters int
 	newToken   func() proto.Token
 	lines      map[string]*line
+	spare      []*line
 	timers     alarms
 	now        time.Duration
 	rtt        time.Duration // a recent worst reply time
@@ -101,8 +102,7 @@ func (t *Table) Enter(h *Hold) {
 		t.end(h, proto.ErrClosed)
 		return
 	case l == nil:
-		l = newLine(h.Key)
-		t.lines[h.Key] = l
+		l = t.open(h.Key)
 	case l.queue.len >= t.maxWaiters:
 		t.end(h, t.crowded())
 		return

@@ -30,6 +30,13 @@ const (
 //
 // The fields are narrow because a Locker may hold 100,000 of these.
 type ticket struct {
+	// validUntil counts from when the last confirmed request was sent, which
+	// is before the server started to count. Holds read it with no lock.
+	validUntil atomic.Int64
+	standing
+}
+
+type standing struct {
 	line  *line
 	class proto.Class
 	token proto.Token
@@ -52,13 +59,10 @@ type ticket struct {
 	releases  uint8 // sent
 	busy      obstacle
 
-	// validUntil counts from when the last confirmed request was sent, which
-	// is before the server started to count.
-	validUntil atomic.Int64
-	extended   time.Duration // when the last request that may extend it was sent
-	sent       time.Duration // the last request of any kind
-	due        time.Duration // the next
-	busyAt     time.Duration // the last that met an obstacle
+	extended time.Duration // when the last request that may extend it was sent
+	sent     time.Duration // the last request of any kind
+	due      time.Duration // the next
+	busyAt   time.Duration // the last that met an obstacle
 
 	members       list  // the callers under it, apart from those that re-entered
 	live          int32 // those within their maximum hold
@@ -227,6 +231,7 @@ func (t *Table) send(k *ticket) {
 		k.extended = t.now
 	}
 	op.Token = k.token
+	l.unanswered++
 	k.sent, k.awaiting, k.again = t.now, true, false
 }
 
