@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -216,7 +217,13 @@ func (g *Grip) leave(from int, used bool) {
 	for _, h := range g.holds[from:] {
 		g.engine.table.Leave(h, used)
 	}
+	handed := len(g.engine.table.Changed) > 0
 	g.engine.finish(used && g.holds[from].State() == turn.Leaving)
+	if handed {
+		// The next holder is queued behind this goroutine, which may be about
+		// to write a response. Let it start first.
+		runtime.Gosched()
+	}
 	g.await(context.Background(), from)
 }
 

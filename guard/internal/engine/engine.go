@@ -19,8 +19,7 @@ import (
 
 // A Store keeps tickets: on one server for each key, or on a quorum.
 type Store interface {
-	Submit([]proto.Op)
-	Lend([]proto.Op) (send func())
+	Submit(ops []proto.Op, idle bool) (send func())
 	Commit(context.Context, []proto.Claim, []redis.Cmder) error
 	Inspect(key string) ([]store.Row, error)
 	Revoke(key string) error
@@ -82,12 +81,7 @@ func (e *Engine) finish(idle bool) {
 	t.Tick(0)
 	var send func()
 	if len(t.Ops) > 0 {
-		if idle {
-			send = e.Store.Lend(t.Ops)
-		}
-		if send == nil {
-			e.Store.Submit(t.Ops)
-		}
+		send = e.Store.Submit(t.Ops, idle)
 		t.Ops = reset(t.Ops)
 	}
 	if next := t.Next(); next < e.armed {

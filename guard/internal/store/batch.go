@@ -119,7 +119,7 @@ func (s *Store) route(ops []proto.Op) {
 			_, err = s.net.Resolve(ops[i].Key)
 		}
 		if err == nil {
-			s.net.Submit(ops[i : i+1])
+			s.net.Submit(ops[i:i+1], false)
 		} else {
 			ops[i].Status, ops[i].Err = proto.Rejected, err
 			s.sink.Replies(ops[i : i+1])

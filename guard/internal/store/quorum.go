@@ -58,8 +58,9 @@ func (m member) Replies(ops []proto.Op) {
 	}
 }
 
-// Submit starts a round for each Op. It does not block.
-func (q *Quorum) Submit(ops []proto.Op) {
+// Submit starts a round for each Op. It does not block, and never leaves the
+// sending to the caller, who could not wait for several servers.
+func (q *Quorum) Submit(ops []proto.Op, _ bool) (send func()) {
 	q.mu.Lock()
 	defer q.flush()
 	for i := range ops {
@@ -69,16 +70,14 @@ func (q *Quorum) Submit(ops []proto.Op) {
 		q.replies = nil
 		go q.sink.Replies(replies) // the caller holds the sink's lock
 	}
+	return nil
 }
-
-// Lend always declines: one goroutine cannot wait for several servers.
-func (*Quorum) Lend([]proto.Op) func() { return nil }
 
 // flush releases q.mu, and passes on what was produced under it.
 func (q *Quorum) flush() {
 	for i, ops := range q.out {
 		if len(ops) > 0 {
-			q.stores[i].Submit(ops)
+			q.stores[i].Submit(ops, false)
 			clear(ops)
 			q.out[i] = ops[:0]
 		}

@@ -39,7 +39,7 @@ func newDriver(t testing.TB) *driver {
 func (d *driver) send(t *testing.T, op proto.Op, verb proto.Verb) proto.Op {
 	t.Helper()
 	op.Verb = verb
-	d.Submit([]proto.Op{op})
+	d.Submit([]proto.Op{op}, false)
 	if op = <-d.replies; op.Err != nil {
 		t.Fatal(op.Err)
 	}

@@ -103,14 +103,12 @@ func hostname() string {
 	return name[:min(len(name), 64)]
 }
 
-// Submit sends ops, and later passes their replies to the sink. It does not block.
-func (s *Store) Submit(ops []proto.Op) { s.net.Submit(ops) }
+// Submit sends ops, and later passes their replies to the sink. It does not
+// block. If the caller is idle it may instead return a function with which the
+// caller must send them.
+func (s *Store) Submit(ops []proto.Op, idle bool) (send func()) { return s.net.Submit(ops, idle) }
 
-// Lend may return a function with which the caller must send ops itself, in
-// place of Submit. That takes LendBound at most.
-func (s *Store) Lend(ops []proto.Op) func() { return s.net.Lend(ops) }
-
-// LendBound is about the longest that a function from Lend blocks.
+// LendBound is about the longest that a function from Submit blocks.
 const LendBound = transport.BriefBound
 
 // Close finishes what has been submitted, and waits for every goroutine.

@@ -47,7 +47,7 @@ func NewBatcher(group *sync.WaitGroup, run func(ops []proto.Op, brief bool)) *Ba
 }
 
 // Submit queues a copy of ops.
-func (b *Batcher) Submit(ops ...proto.Op) {
+func (b *Batcher) Submit(ops []proto.Op) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed && b.active == 0 {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/latchkey/latchkey/guard/internal/proto"
 )
 
 const briefTimeout = 25 * time.Millisecond
@@ -34,8 +36,16 @@ func (n *Node) brief() link {
 		if b.cancel != nil {
 			b.cancel()
 		}
-		b.made, b.client = now, n.Client().(*redis.Client).WithTimeout(briefTimeout) //nolint:forcetypeassert // Lend has checked
+		b.made, b.client = now, n.Client().(*redis.Client).WithTimeout(briefTimeout) //nolint:forcetypeassert // lend has checked
 		b.ctx, b.cancel = context.WithTimeout(n.net.ctx, 2*briefTimeout)
 	}
 	return b.link
+}
+
+// lend is Batcher.Lend, where the caller is idle and the client can be made brief.
+func (n *Node) lend(ops []proto.Op, idle bool) func() {
+	if _, plain := n.Client().(*redis.Client); !plain || !idle || len(ops) > smallBatch {
+		return nil
+	}
+	return n.Lend(ops)
 }

@@ -63,8 +63,10 @@ type Network struct {
 
 	only     *Node // unless it is a cluster
 	cluster  clusterClient
-	mapped   atomic.Bool // the client has loaded its slot map, so asking it does no I/O
-	unrouted *Batcher    // for Ops that come before that
+	mapped   atomic.Bool             // the client has loaded its slot map, so asking it does no I/O
+	recent   [8]atomic.Pointer[Node] // saves a lock and a lookup for each Op
+	next     atomic.Uint32
+	unrouted *Batcher // for Ops that come before that
 
 	mu    sync.Mutex
 	nodes map[string]*Node
@@ -89,36 +91,27 @@ func New(client redis.UniversalClient, cfg Config) *Network {
 // IsCluster reports whether keys must share a slot to share a command.
 func (w *Network) IsCluster() bool { return w.cluster != nil }
 
-// Submit queues each Op for its key's node. It does not block.
-func (w *Network) Submit(ops []proto.Op) {
-	if w.only != nil {
-		w.only.Submit(ops...)
-		return
-	}
-	for i := range ops {
-		batcher := w.unrouted
-		if w.mapped.Load() {
-			if n, err := w.Resolve(ops[i].Key); err == nil {
-				batcher = n.Batcher
+// Submit queues each Op for its key's node. It does not block. If the caller is
+// idle it may instead return a function with which the caller must send them.
+func (w *Network) Submit(ops []proto.Op, idle bool) (send func()) {
+	for len(ops) > 0 {
+		n, count := w.only, len(ops)
+		if n == nil {
+			if count = 1; ops[0].Key == ops[len(ops)-1].Key && len(ops) <= smallBatch {
+				count = len(ops)
+			}
+			if w.mapped.Load() {
+				n, _ = w.Resolve(ops[0].Key)
 			}
 		}
-		batcher.Submit(ops[i : i+1]...)
+		if n == nil {
+			w.unrouted.Submit(ops[:count])
+		} else if send = n.lend(ops, idle && count == len(ops)); send == nil {
+			n.Submit(ops[:count])
+		}
+		ops = ops[count:]
 	}
-}
-
-// Lend is Batcher.Lend, for Ops that are all about one key.
-func (w *Network) Lend(ops []proto.Op) func() {
-	if len(ops) > smallBatch || ops[0].Key != ops[len(ops)-1].Key || w.only == nil && !w.mapped.Load() {
-		return nil
-	}
-	n, err := w.Resolve(ops[0].Key)
-	if err != nil {
-		return nil
-	}
-	if _, plain := n.Client().(*redis.Client); !plain {
-		return nil
-	}
-	return n.Lend(ops)
+	return send
 }
 
 // node returns the Node at addr. With no client it makes one of its own: a
@@ -158,8 +151,15 @@ func (w *Network) Resolve(key string) (*Node, error) {
 		err, _ = Explain(err)
 		return nil, err
 	}
+	for i := range w.recent {
+		if n := w.recent[i].Load(); n != nil && n.Client() == redis.UniversalClient(client) {
+			return n, nil
+		}
+	}
 	w.mapped.Store(true)
-	return w.node(client.Options().Addr, client), nil
+	n := w.node(client.Options().Addr, client)
+	w.recent[w.next.Add(1)%uint32(len(w.recent))].Store(n)
+	return n, nil
 }
 
 // Redirect learns from an error that from gave for key. It returns the Node to

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	turnTime   = 20 * time.Millisecond // after which no further caller starts under a ticket
+	turnTime   = 20 * time.Millisecond // after which no further caller starts; more on a long wire
 	maxBlock   = 256                   // callers in one turn
 	maxSpare   = 1024                  // lines kept for reuse
 	maxPending = 64                    // places that a semaphore's line asks for at once
@@ -139,7 +139,7 @@ func (t *Table) advance(l *line) {
 func (t *Table) serve(k *ticket) {
 	l := k.line
 	l.unpend(k)
-	k.phase, k.turnEnd = serving, t.now+turnTime
+	k.phase, k.turnEnd = serving, t.now+min(max(40*t.nearest, turnTime), 10*turnTime)
 	l.serving, l.limit, l.newest = l.serving+1, k.class.Limit, k
 	k.due = k.renewal()
 

@@ -20,6 +20,7 @@ func (t *Table) Reply(op *proto.Op) {
 	}
 	if took := t.now - op.Sent; op.Err == nil {
 		t.rtt = max(took, t.rtt-(t.rtt-took)/8)
+		t.nearest = min(took, t.nearest+t.nearest/4+250*time.Microsecond)
 	}
 	if op.Verb == proto.Acquire {
 		k.acquiring, k.stored = false, op.Status == proto.Held || op.Status == proto.Queued

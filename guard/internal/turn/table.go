@@ -37,6 +37,7 @@ type Table struct {
 	timers     alarms
 	now        time.Duration
 	rtt        time.Duration // a recent worst reply time
+	nearest    time.Duration // and a recent best
 	pushed     bool          // grants arrive without being asked for
 	closed     bool
 }
