@@ -1,7 +1,7 @@
 // Command bench times Latchkey beside redsync, bsm/redislock and rueidislock, on
 // Redis servers that it starts on loopback, and prints the result as Markdown.
 //
-//	go run -C bench . -chart ../docs/performance.svg
+//	go run -C bench . -chart ../docs/img/performance.svg
 //	go run -C bench . -v -rows '^own$' -contenders '^latchkey$' -cpuprofile cpu.prof
 //
 // In each row every peer first tries its candidate settings and keeps the fastest.

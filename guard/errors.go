@@ -20,6 +20,7 @@ var (
 	// ErrLost means that the lease ended while its holder was still running.
 	ErrLost = proto.ErrLost
 	// ErrOutcomeUnknown means that a Commit was sent and may have been applied.
+	// A call that would re-enter behind such a Commit gets it too, and does not run.
 	ErrOutcomeUnknown = proto.ErrOutcomeUnknown
 	// ErrInvalidKey means an empty key, one of over 1,024 bytes, over 1,000
 	// keys in a call, or a Redis key that is not a string.

@@ -138,7 +138,8 @@ func (l *Locker) Logger() *slog.Logger {
 }
 
 // Ping returns [ErrUnavailable], with the cause and the remedy, unless Redis
-// can be reached and is fit to hold locks.
+// can be reached and is fit to hold locks. It takes a lock of its own to find
+// out, and can wait up to 5 s if a replica has just left.
 func (l *Locker) Ping(ctx context.Context) error {
 	_, err := engine.Errand(ctx, l.engine, func() (struct{}, error) { return struct{}{}, l.engine.Store.Ping() })
 	return failure("", err)
