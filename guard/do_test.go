@@ -297,3 +297,12 @@ func TestALoneCallerMakesTwoRoundTrips(t *testing.T) {
 		t.Errorf("%d round trips for 100 calls", trips)
 	}
 }
+
+func TestDoAllCanWaitForever(t *testing.T) {
+	r := newRig(t)
+	l, first := r.locker(), hold(t, r.locker(), "y")
+	done := async(func() error { return runAll(bg, l, []string{"x", "y"}, nothing, guard.WithWait(guard.Forever)) })
+	waiters(t, r.locker(), "y", 1)
+	ok(t, first.Release(bg))
+	ok(t, await(t, done))
+}

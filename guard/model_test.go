@@ -89,6 +89,8 @@ func (r *referee) step(random *rand.Rand, l *guard.Locker) {
 		opts = append(opts, guard.WithMinHold(brief))
 	case 5:
 		opts = append(opts, guard.WithMaxHold(brief/4))
+	case 7:
+		opts = append(opts, guard.WithWait(guard.Forever))
 	case 6:
 		if random.IntN(4) == 0 {
 			_ = l.Revoke(bg, keys[0])

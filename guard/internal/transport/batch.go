@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	maxBatch   = 512 // keeps one script call near a millisecond
-	smallBatch = 2   // a release, and the next ticket
-	calmRun    = 16
+	maxBatch   = 512                    // keeps one script call near a millisecond
+	smallBatch = 2                      // a release, and the next ticket
+	calmRun    = 16                     // calm batches before a caller may send its own
 	farAway    = 400 * time.Microsecond // a round trip that is not loopback
 )
 

@@ -74,7 +74,7 @@ func (t *Table) overdue(h *Hold) {
 		return
 	}
 	l.overdue = append(l.overdue, h)
-	t.timers.set(alarm{hold: h, at: h.Bound})
+	t.timers.set(alarm{hold: h, at: min(h.Bound, Never-1)}) // with none, advance would set its deadline again
 	if k != nil {
 		t.refresh(k, t.now)
 	}
