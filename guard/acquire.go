@@ -90,6 +90,10 @@ func acquire(ctx context.Context, l *Locker, keys []string, opts []Option, owned
 	at, err := l.engine.Acquire(ctx, g, req)
 	if err != nil {
 		err = failure(names[at][len(l.prefix):], err)
+		// Callers take ErrBusy for normal, and would never look at this one.
+		if errors.Is(err, proto.ErrNeverFree) {
+			l.warnNeverFree.Do(func() { l.Logger().Warn("latchkey: a lock can never be taken", "error", err) })
+		}
 	}
 	if lease.traced != nil {
 		lease.traceWait(err)

@@ -15,11 +15,17 @@ import (
 // The commands run at most once. If they were sent and no reply came, or the
 // replicas did not acknowledge them, the error is [ErrOutcomeUnknown].
 //
+// If ctx has already ended, nothing is sent. Pass [Lease.Context] for a write
+// that must happen even after the caller has left.
+//
 // Under [DoAll] every key is checked. On a Cluster the commands must be in one
 // slot with at least one of the locks, and those are checked. Commit refuses a
 // shared lease, and a write to a lock's own key. Like any command, it waits for
 // its reply until the client's read timeout.
 func (l *Lease) Commit(ctx context.Context, fn func(redis.Pipeliner) error) error {
+	if l == nil {
+		return failure("", errNoLease)
+	}
 	var err error
 	queue := &recorder{Pipeliner: l.locker.client.Pipeline()}
 	if l.grip.Class.Limit == 0 {
@@ -39,6 +45,8 @@ func isReply(err error) bool {
 	_, ok := err.(redis.Error) //nolint:errorlint // a wrapped one is Latchkey's account of it
 	return ok
 }
+
+var errNoLease = errors.New("no lease to commit under: the context is not from a locked function or handler")
 
 var errExec = errors.New("the function given to Commit must only queue commands: Commit executes them")
 

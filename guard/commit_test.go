@@ -119,6 +119,10 @@ func TestCommitRefusals(t *testing.T) {
 		t.Error("Exec inside Commit was accepted")
 	}
 	ok(t, lease.Commit(bg, func(q redis.Pipeliner) error { return q.RPush(bg, "orders", "k").Err() }))
+	ended, cancel := context.WithCancel(bg)
+	cancel()
+	is(t, lease.Commit(ended, queueTypes), context.Canceled, "nothing was written")
+	equal(t, set(leaseOf(bg), "data", "x") != nil, true)
 	ok(t, lease.Release(bg))
 	is(t, set(lease, "data", "x"), guard.ErrLost)
 	equal(t, r.rdb.Exists(bg, "data").Val(), 0)

@@ -36,16 +36,15 @@ func DoAll[T any](ctx context.Context, keys []string, fn func(context.Context) (
 
 // conclude returns the error of a call whose function has run.
 func (l *Lease) conclude(lost *Error, err error) error {
+	inner, isOurs := errors.AsType[*Error](err)
 	switch {
+	case lost != nil && isOurs && inner.Ran && errors.Is(inner, lost.Err): // a Commit has said so already
+		return err
 	case lost != nil && err != nil:
 		return &Error{Key: lost.Key, Ran: true, Err: fmt.Errorf("%w; %w", lost.Err, err)}
 	case lost != nil:
 		return lost
-	case err == nil:
-		return nil
-	}
-	// An inner call that did not run must not make this one look safe to retry.
-	if inner, ok := errors.AsType[*Error](err); ok && !inner.Ran {
+	case isOurs && !inner.Ran: // an inner call that did not run must not make this one look safe to retry
 		return &Error{Key: l.Key(), Ran: true, Err: err}
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,8 @@ type Locker struct {
 	defaults call
 	logger   *slog.Logger
 	recorder *tracing.Recorder
+
+	warnNeverFree sync.Once
 }
 
 var defaultLocker atomic.Pointer[Locker]
@@ -137,7 +140,7 @@ func (l *Locker) Logger() *slog.Logger {
 	return l.logger
 }
 
-// Ping returns [ErrUnavailable], with the cause and the remedy, unless Redis
+// Ping returns [ErrUnavailable], with the cause, unless Redis
 // can be reached and is fit to hold locks. It takes a lock of its own to find
 // out, and can wait up to 5 s if a replica has just left.
 func (l *Locker) Ping(ctx context.Context) error {

@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -142,8 +143,8 @@ func TestManyWaitersCostRedisNoMoreThanAFew(t *testing.T) {
 }
 
 func TestBusySaysWhy(t *testing.T) {
-	r := newRig(t)
-	l := r.locker()
+	r, log := newRig(t), new(journal)
+	l := r.locker(log.logger())
 	hold(t, r.locker(), "k")
 	ctx, cancel := context.WithTimeout(bg, 500*time.Millisecond)
 	defer cancel()
@@ -157,6 +158,7 @@ func TestBusySaysWhy(t *testing.T) {
 	is(t, try(l, "foreign"), guard.ErrBusy, "foreign value")
 	ok(t, r.rdb.Set(bg, "data", "", 0).Err())
 	is(t, try(l, "data"), guard.ErrBusy, "no expiry")
+	equal(t, strings.Count(log.String(), "can never be taken"), 1)
 	is(t, l.Revoke(bg, "data"), guard.ErrBusy, "foreign")
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/latchkey/latchkey/guard"
 	"github.com/latchkey/latchkey/keyfunc"
@@ -77,10 +78,16 @@ func (l *lock) fail(w http.ResponseWriter, r, routed *http.Request, err error) {
 		http.NotFound(w, r)
 		return
 	}
-	if status, _ := classify(err); status == http.StatusInternalServerError {
+	if status, _ := classify(err); status == http.StatusInternalServerError || errors.Is(err, guard.ErrUnavailable) && l.outageIsNews() {
 		l.log(routed, err)
 	}
 	l.OnError(w, r, err)
+}
+
+// outageIsNews is true once in ten seconds, since an outage fails every request.
+func (l *lock) outageIsNews() bool {
+	last, now := l.outage.Load(), time.Now()
+	return (last == nil || now.Sub(*last) > 10*time.Second) && l.outage.CompareAndSwap(last, &now)
 }
 
 func (l *lock) log(r *http.Request, err error) {

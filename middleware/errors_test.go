@@ -59,7 +59,13 @@ func TestUnavailableOrShutDownIs503(t *testing.T) {
 	}
 	wantProblem(t, call(route(middleware.Lock(g.rival, byID), mustNotRun(t)), "POST /p/7/buy"), 503, "not run")
 	g.server.Kill()
-	wantProblem(t, call(route(g.Lock(byID, guard.WithWait(50*time.Millisecond)), mustNotRun(t)), "POST /p/7/buy"), 503, "not run")
+	h := route(g.Lock(byID, guard.WithWait(50*time.Millisecond)), mustNotRun(t))
+	for range 2 {
+		wantProblem(t, call(h, "POST /p/7/buy"), 503, "not run")
+	}
+	if got := g.logs.String(); strings.Count(got, "redis is unavailable") != 1 {
+		t.Errorf("want the cause logged once, got %s", got)
+	}
 }
 
 type keyList []string

@@ -18,6 +18,8 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/latchkey/latchkey/guard"
 	"github.com/latchkey/latchkey/keyfunc"
@@ -84,9 +86,10 @@ type lock struct {
 	keyer    keyfunc.Keyer
 	name     string // the template, if there is one
 	opts     []guard.Option
-	readOpts []guard.Option // for GET, HEAD and OPTIONS
-	routers  sync.Map       // *chi.Mux to *router
-	matchers sync.Map       // a ServeMux pattern to a ServeMux that has no other
+	readOpts []guard.Option            // for GET, HEAD and OPTIONS
+	outage   atomic.Pointer[time.Time] // when ErrUnavailable was last logged
+	routers  sync.Map                  // *chi.Mux to *router
+	matchers sync.Map                  // a ServeMux pattern to a ServeMux that has no other
 }
 
 func newLock(c Config, keyer keyfunc.Keyer, opts []guard.Option) *lock {

@@ -28,6 +28,9 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := locker.Ping(ctx); err != nil { // says why Redis cannot hold locks
+		return err
+	}
 	guard.SetDefault(locker)
 
 	// A route: one purchase of each product at a time, on all servers.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -144,8 +145,8 @@ func (g *Grip) Commit(ctx context.Context, cmds []redis.Cmder) error {
 		claims = append(claims, claim)
 	}
 	e.unlock()
-	if err == nil {
-		err = ctx.Err()
+	if err == nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w: nothing was written (to commit after the caller has left, pass lease.Context())", ctx.Err())
 	}
 
 	if err == nil {

@@ -145,6 +145,9 @@ var (
 // ErrRevoked is one cause of ErrLost.
 var ErrRevoked = errors.New("revoked")
 
+// ErrNeverFree is the ErrBusy that no wait can mend.
+var ErrNeverFree = fmt.Errorf("%w: the key has a foreign value with no expiry; is it a data key? (see WithPrefix)", ErrBusy)
+
 // ErrWrongType is the status WrongType as an error.
 var ErrWrongType = fmt.Errorf("%w: the Redis key is not a string; a lock's key must not also be a data key (see WithPrefix)", ErrInvalidKey)
 

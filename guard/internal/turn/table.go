@@ -17,7 +17,7 @@ import (
 
 var (
 	errHeld    = fmt.Errorf("%w: another caller holds it", proto.ErrBusy)
-	errGone    = fmt.Errorf("%w: the server no longer has it", proto.ErrLost)
+	errGone    = fmt.Errorf("%w: the server no longer has it (was the key deleted, overwritten as a data key, or lost in a restart?)", proto.ErrLost)
 	errRevoked = fmt.Errorf("%w: %w", proto.ErrLost, proto.ErrRevoked)
 	errMaxHold = fmt.Errorf("%w: the maximum hold has passed", proto.ErrLost)
 	errEnded   = fmt.Errorf("%w: it has been released", proto.ErrLost)

@@ -27,8 +27,8 @@ const (
 
 var obstacles = [...]error{
 	held:    errHeld,
-	foreign: fmt.Errorf("%w: the key has a foreign value, not written by Latchkey", proto.ErrBusy),
-	forever: fmt.Errorf("%w: the key has a foreign value with no expiry; is it a data key? (see WithPrefix)", proto.ErrBusy),
+	foreign: fmt.Errorf("%w: the key has a foreign value, from another lock library or a data key (see WithPrefix)", proto.ErrBusy),
+	forever: proto.ErrNeverFree,
 }
 
 // heldAgainst reports whether holders in this process keep h out.
