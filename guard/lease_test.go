@@ -282,3 +282,11 @@ func TestAcquiresThatFailAfterTheirWriteLeaveNothing(t *testing.T) {
 	equal(t, len(failures), 7)
 	ok(t, try(r.locker(), "k"))
 }
+
+func TestKeyExpiresWithItsMinimumHold(t *testing.T) {
+	r := newRig(t)
+	l := r.locker(guard.WithTTL(long))
+	ok(t, try(l, "k", guard.WithMinHold(time.Second)))
+	is(t, run(bg, l, "k", nothing, guard.WithWait(100*time.Millisecond)), guard.ErrBusy)
+	r.noLocksLeft()
+}

@@ -146,6 +146,11 @@ func TestRandomCallsKeepEveryRule(t *testing.T) {
 				})
 			}
 			group.Wait()
+			t.Cleanup(func() {
+				for _, key := range r.rdb.Keys(bg, "?").Val() {
+					t.Log(r.rdb.Get(bg, key).Val())
+				}
+			})
 			r.noLocksLeft() // well inside the long leases
 			for _, l := range lockers {
 				ok(t, await(t, async(func() error { return l.Shutdown(bg) })))

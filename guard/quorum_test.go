@@ -78,6 +78,7 @@ func TestQuorumLockSurvivesARollingRestart(t *testing.T) {
 	}
 	for _, r := range rigs {
 		eventually(t, "the lock on every server", everywhere)
+		time.Sleep(200 * time.Millisecond) // for the round that confirms a restored lock
 		r.Restart()
 	}
 	eventually(t, "the lock on every server", everywhere)

@@ -24,6 +24,9 @@ type leg struct {
 	sole      bool
 	voted     bool // it granted the first acquire
 	acquiring bool
+	// A restored ticket has no vote until the others have shown, after it was
+	// restored, that the lock was held all along.
+	unproven bool
 }
 
 // A round is one Op of the state machine, put to every server.
@@ -39,6 +42,7 @@ type round struct {
 	granted, yes, no, failed int
 	open                     int   // requests in flight
 	fence                    int64 // chosen; 0 during the first step
+	proves                   []int // the legs that were unproven when it began
 	restored                 []bool
 	refusal                  proto.Op // a typical "no"
 	err                      error
@@ -76,6 +80,8 @@ func (q *Quorum) start(op proto.Op) {
 	}
 	for i, l := range b.legs {
 		switch {
+		case op.Verb == proto.Renew && l.unproven && l.present:
+			r.no, r.proves = r.no+1, append(r.proves, i)
 		case op.Verb == proto.Acquire || l.present && !l.acquiring:
 			q.send(r, i, op)
 		case l.acquiring:
@@ -119,7 +125,12 @@ func (q *Quorum) count(r *round, i int, op *proto.Op) {
 	}
 
 	switch {
-	case op.Verb == proto.Acquire && r.op.Verb != proto.Acquire: // a restoration has no vote
+	case op.Verb == proto.Acquire && r.op.Verb != proto.Acquire: // a restoration
+		if l.unproven = true; held && b.release == nil {
+			check := r.op
+			check.Ref = nil // the state machine did not ask
+			q.start(check)
+		}
 	case op.Err != nil:
 		if r.failed++; r.err == nil || proto.IsUnfit(op.Err) {
 			r.err = op.Err
@@ -162,8 +173,7 @@ func (q *Quorum) raise(r *round, granter int, fence int64) {
 	}
 }
 
-// restore puts the ticket back on servers that lack it. That is safe only
-// because a majority has just shown that the lock was held all along.
+// restore puts the ticket back on servers that lack it.
 func (q *Quorum) restore(r *round) {
 	for i, l := range r.ballot.legs {
 		if l.present || l.acquiring || r.restored != nil && r.restored[i] {
@@ -247,7 +257,11 @@ func (q *Quorum) decide(r *round, status proto.Status, err error) {
 			q.withdraw(r)
 		}
 	}
-	r.decided, r.won = true, status == proto.Held
+	if r.decided, r.won = true, status == proto.Held; r.won {
+		for _, i := range r.proves {
+			b.legs[i].unproven = false
+		}
+	}
 	reply.Status, reply.Err = status, err
 	reply.Count, reply.Wake, reply.Holder = r.refusal.Count, r.refusal.Wake, r.refusal.Holder
 	q.replies = append(q.replies, reply)

@@ -161,7 +161,6 @@ elseif verb == 'x' then -- release
       put(slot, AT.STATE, 'k')
       put(slot, AT.EXPIRY, format('%13d %13d', 0, kept))
       q.due = math.min(q.due, kept)
-      q.last = q.holders == 1 and q.head == 0 and 0 or q.last
       extend(kept)
       if q.head ~= 0 then
         publish(get(q.head), 'n', note) -- so that it learns when to ask again
@@ -171,6 +170,15 @@ elseif verb == 'x' then -- release
     end
     sweep()
     promote(note)
+    -- Holders that will not renew must not leave the key behind for the lease of
+    -- a ticket that has gone. An exclusive hand-over cannot cause that.
+    if q.head == 0 and q.holders > 0 and q.holders <= 8 and q.slots <= 64 and (state == 'w' or kept > now or q.limit ~= 1) then
+      q.last = 0
+      eachHolder(call('GET', q.key), function(_, other)
+        q.last = math.max(q.last, expiryOf(other))
+      end)
+      touch()
+    end
     return state == 'r' and REVOKED or DONE
   end
 elseif verb == 'v' then
