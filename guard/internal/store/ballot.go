@@ -230,11 +230,10 @@ func (q *Quorum) tallyAcquire(r *round, spare int) {
 }
 
 func (q *Quorum) noMajority(r *round) error {
-	var unfit *proto.UnfitError
 	switch {
 	case r.err == nil:
 		return errors.New("no majority answered")
-	case errors.As(r.err, &unfit) && r.op.Verb == proto.Acquire:
+	case proto.IsUnfit(r.err) && r.op.Verb == proto.Acquire:
 		return fmt.Errorf("no majority: %w", r.err)
 	}
 	return fmt.Errorf("no majority: %v", r.err) //nolint:errorlint // one unfit server is no reason to give up

@@ -66,7 +66,7 @@ type Network struct {
 	mapped   atomic.Bool             // the client has loaded its slot map, so asking it does no I/O
 	recent   [8]atomic.Pointer[Node] // saves a lock and a lookup for each Op
 	next     atomic.Uint32
-	unrouted *Batcher // for Ops that come before that
+	unrouted *Batcher // for Ops whose node is not known yet
 
 	mu    sync.Mutex
 	nodes map[string]*Node
@@ -179,8 +179,10 @@ func (w *Network) Redirect(from redis.UniversalClient, key string, err error) (t
 		return w.node(addr, nil), false
 	}
 	// The cluster client closes its client for a node that has left its map.
-	if n, _ := w.Resolve(key); errors.Is(err, redis.ErrClosed) && n != nil && n.Client() != from {
-		return n, false
+	if errors.Is(err, redis.ErrClosed) {
+		if n, _ := w.Resolve(key); n != nil && n.Client() != from {
+			return n, false
+		}
 	}
 	return nil, false
 }
